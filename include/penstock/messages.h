@@ -184,3 +184,11 @@ enum injection {
 
 #define INJECTION_SHIFT 16
 #define INJECTION_HOP_MASK 0xffff
+#define INJECT_BATCH 64
+
+/* An injected frame that is small enough for the outbox: any segment, and most DNS queries. */
+struct letter {
+    __u32 mark;
+    __u32 size;
+    __u8 frame[248];
+};

@@ -4,6 +4,7 @@
 #include <linux/if_packet.h>
 #include <netinet/ip.h>
 #include <netinet/ip_icmp.h>
+#include <stdalign.h>
 #include <string.h>
 #include <sys/param.h>
 #include <unistd.h>
@@ -11,6 +12,13 @@
 #include "base/address.h"
 #include "base/memory.h"
 #include "base/socket.h"
+
+/* One packet alone goes sooner by the socket. */
+#define POSTED_LEAST 2
+
+struct mark_control {
+    alignas(struct cmsghdr) char bytes[CMSG_SPACE(sizeof(uint32_t))];
+};
 
 static struct sockaddr_ll loopback_ipv4 = {
     .sll_family = AF_PACKET,
@@ -26,7 +34,7 @@ static struct sockaddr_ll loopback_ipv6 = {
 
 int injector_open(struct injector *injector, uint32_t cookie)
 {
-    injector->count = injector->bytes_used = 0;
+    injector->count = injector->bytes_used = injector->has_large = 0;
     injector->fd = socket(AF_PACKET, SOCK_RAW | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
     if (injector->fd < 0 ||
         setsockopt(injector->fd, SOL_SOCKET, SO_PRIORITY, &cookie, sizeof(cookie)))
@@ -40,12 +48,60 @@ void injector_close(struct injector *injector)
     injector->fd = -1;
 }
 
+static struct msghdr message_for(struct injected_frame *frame, struct mark_control *mark)
+{
+    struct msghdr message = {.msg_name = frame->ipv4 ? &loopback_ipv4 : &loopback_ipv6,
+                             .msg_namelen = sizeof(struct sockaddr_ll),
+                             .msg_iov = &frame->part,
+                             .msg_iovlen = 1};
+
+    if (!frame->mark)
+        return message;
+    *mark = (struct mark_control){0};
+    message.msg_control = mark;
+    message.msg_controllen = sizeof(*mark);
+
+    struct cmsghdr *control = CMSG_FIRSTHDR(&message);
+
+    control->cmsg_len = CMSG_LEN(sizeof(frame->mark));
+    control->cmsg_level = SOL_SOCKET;
+    control->cmsg_type = SO_MARK;
+    memcpy(CMSG_DATA(control), &frame->mark, sizeof(frame->mark));
+    return message;
+}
+
+static void send_by_socket(struct injector *injector)
+{
+    struct mmsghdr messages[INJECT_BATCH];
+    struct mark_control marks[INJECT_BATCH];
+
+    for (unsigned i = 0; i < injector->count; i++)
+        messages[i].msg_hdr = message_for(&injector->frames[i], &marks[i]);
+    socket_send_all(injector->fd, messages, injector->count);
+}
+
+static void send_by_post(const struct injector *injector)
+{
+    for (unsigned i = 0; i < injector->count; i++) {
+        const struct injected_frame *frame = &injector->frames[i];
+        struct letter *letter = &injector->programs->outbox[i];
+
+        letter->mark = frame->mark;
+        letter->size = frame->part.iov_len;
+        memcpy(letter->frame, frame->part.iov_base, letter->size);
+    }
+    programs_post(injector->programs, injector->count);
+}
+
 void injector_flush(struct injector *injector)
 {
     if (injector->programs)
         programs_run_queued(injector->programs);
-    socket_send_all(injector->fd, injector->messages, injector->count);
-    injector->count = injector->bytes_used = 0;
+    if (injector->programs && injector->count >= POSTED_LEAST && !injector->has_large)
+        send_by_post(injector);
+    else
+        send_by_socket(injector);
+    injector->count = injector->bytes_used = injector->has_large = 0;
 }
 
 static size_t write_frame(unsigned char *out, const struct address *from, const struct address *to,
@@ -65,27 +121,13 @@ static unsigned char *enqueue(struct injector *injector, uint32_t mark, const st
         injector->bytes_used + ETH_HLEN + IP_HEADERS_MAX + payload->size > sizeof(injector->bytes))
         injector_flush(injector);
 
-    struct injected_frame *frame = &injector->frames[injector->count];
-    struct msghdr *message = &injector->messages[injector->count++].msg_hdr;
     unsigned char *bytes = injector->bytes + injector->bytes_used;
+    size_t size = write_frame(bytes, from, to, payload);
 
-    frame->part = (struct iovec){bytes, write_frame(bytes, from, to, payload)};
-    injector->bytes_used += frame->part.iov_len;
-    *message = (struct msghdr){.msg_name = address_is_ipv4(to) ? &loopback_ipv4 : &loopback_ipv6,
-                               .msg_namelen = sizeof(struct sockaddr_ll),
-                               .msg_iov = &frame->part,
-                               .msg_iovlen = 1,
-                               .msg_control = frame->mark,
-                               .msg_controllen = sizeof(frame->mark)};
-
-    struct cmsghdr *control = CMSG_FIRSTHDR(message);
-
-    control->cmsg_len = CMSG_LEN(sizeof(mark));
-    control->cmsg_level = SOL_SOCKET;
-    control->cmsg_type = SO_MARK;
-    memcpy(CMSG_DATA(control), &mark, sizeof(mark));
-    if (!mark)
-        message->msg_controllen = 0;
+    injector->frames[injector->count++] =
+        (struct injected_frame){{bytes, size}, mark, address_is_ipv4(to)};
+    injector->bytes_used += size;
+    injector->has_large |= size > sizeof(((struct letter *)NULL)->frame);
     return bytes;
 }
 

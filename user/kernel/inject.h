@@ -6,13 +6,10 @@
 
 #include <linux/if_ether.h>
 #include <netinet/icmp6.h>
-#include <stdalign.h>
 #include <sys/socket.h>
 
 #include "kernel/programs.h"
 #include "kernel/wire.h"
-
-#define INJECT_BATCH 64
 
 /*
  * A keep-alive is numbered behind the stream. The usual one byte is too little: at a backend that
@@ -21,8 +18,9 @@
 #define PROBE_LAG 16
 
 struct injected_frame {
-    alignas(struct cmsghdr) char mark[CMSG_SPACE(sizeof(uint32_t))];
     struct iovec part;
+    uint32_t mark;
+    bool ipv4;
 };
 
 struct injector {
@@ -30,7 +28,7 @@ struct injector {
     struct programs *programs; /* whose queued orders the packets depend on, or NULL */
     unsigned count;
     struct injected_frame frames[INJECT_BATCH];
-    struct mmsghdr messages[INJECT_BATCH];
+    bool has_large; /* a frame that no letter can hold */
     size_t bytes_used;
     unsigned char bytes[2 * DATAGRAM_MAX];
 };

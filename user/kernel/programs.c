@@ -99,7 +99,7 @@ static int load_on_pins(struct penstock_bpf *skeleton, const struct instance *in
     bpf_object__for_each_map(map, skeleton->obj) {
         AUTO_FREE char *path = must_format("%s/%s", instance->pin_directory, bpf_map__name(map));
         bool scratch = bpf_map__is_internal(map) || map == skeleton->maps.orders ||
-                       map == skeleton->maps.quotations;
+                       map == skeleton->maps.outbox || map == skeleton->maps.quotations;
 
         if (!scratch)
             bpf_map__set_pin_path(map, path);
@@ -149,6 +149,7 @@ static int expose(struct programs *programs)
     programs->ports = map_into_memory(maps->ports, &error);
     programs->doorbell = map_into_memory(maps->doorbell, &error);
     programs->order = map_into_memory(maps->orders, &error);
+    programs->outbox = map_into_memory(maps->outbox, &error);
     programs->map.flows = bpf_map__fd(maps->flows);
     programs->map.returns = bpf_map__fd(maps->returns);
     programs->map.sessions = bpf_map__fd(maps->sessions);
@@ -161,6 +162,7 @@ static int expose(struct programs *programs)
     programs->program.refuse = bpf_program__fd(progs->penstock_refuse);
     programs->program.admit = bpf_program__fd(progs->penstock_admit);
     programs->program.order = bpf_program__fd(progs->penstock_order);
+    programs->program.post = bpf_program__fd(progs->penstock_post);
     programs->program.forward[HOP_ETHERNET] = bpf_program__fd(progs->penstock_ether);
     programs->program.forward[HOP_RAW_IP] = bpf_program__fd(progs->penstock_raw_ip);
     programs->program.forward[HOP_LOCAL] = bpf_program__fd(progs->penstock_lo);
@@ -223,6 +225,7 @@ void programs_close(struct programs *programs)
     unmap(programs->ports, skeleton->maps.ports);
     unmap(programs->doorbell, skeleton->maps.doorbell);
     unmap(programs->order, skeleton->maps.orders);
+    unmap(programs->outbox, skeleton->maps.outbox);
     penstock_bpf__destroy(skeleton);
     *programs = (struct programs){0};
 }
@@ -262,4 +265,14 @@ void programs_run_queued(struct programs *programs)
 {
     if (programs->order && programs->order->queued)
         programs_order(programs, ORDER_NONE, &programs->order->tuple, 0);
+}
+
+void programs_post(const struct programs *programs, unsigned count)
+{
+    static const char blank[sizeof(programs->outbox->frame)];
+    struct __sk_buff context = {.priority = programs->conductor->cookie, .cb = {count}};
+    LIBBPF_OPTS(bpf_test_run_opts, run, .data_in = blank, .data_size_in = programs->outbox->size,
+                .ctx_in = &context, .ctx_size_in = sizeof(context));
+
+    bpf_prog_test_run_opts(programs->program.post, &run);
 }

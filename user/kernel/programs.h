@@ -23,13 +23,14 @@ struct programs {
     struct port_roles *ports;
     struct doorbell *doorbell;
     struct order *order;
+    struct letter *outbox;
 
     struct {
         int flows, returns, sessions, session_returns, clients, listeners, sockets, access_rules,
             reports;
     } map;
     struct {
-        int refuse, admit, order;
+        int refuse, admit, order, post;
         int forward[HOP_LOCAL + 1]; /* by the kind of device */
     } program;
 };
@@ -53,3 +54,5 @@ enum outcome programs_order(struct programs *programs, enum verb verb, const str
 void programs_queue_order(struct programs *programs, enum verb verb, const struct tuple *tuple,
                           uint32_t generation);
 void programs_run_queued(struct programs *programs);
+/* Injects the first `count` letters of the outbox. */
+void programs_post(const struct programs *programs, unsigned count);
