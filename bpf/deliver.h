@@ -6,8 +6,6 @@
 #include "packet.h"
 
 #define SMALLEST_MTU 576
-#define FAMILY_IPV4 2
-#define FAMILY_IPV6 10
 #define IPV4_DESTINATION_OFFSET (ETH_HLEN + __builtin_offsetof(struct ipv4_header, destination))
 
 /*

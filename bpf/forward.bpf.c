@@ -1,6 +1,7 @@
 /* The forwarder: tc ingress on every device. It translates and redirects the kernel lane. */
 #include <linux/if_packet.h>
 
+#include "chime.h"
 #include "datagram.h"
 #include "icmp.h"
 #include "options.h"
@@ -132,8 +133,11 @@ OUT_OF_LINE int forward_segment(struct __sk_buff *skb, struct packet *packet, __
     }
     if (fate != FATE_PASS || origin == FROM_DAEMON)
         return TC_ACT_SHOT;
-    if (role & PORT_LISTEN && packet->fragment == WHOLE && tcp_opens(&packet->tcp))
+    if (role & PORT_LISTEN && packet->fragment == WHOLE && tcp_opens(&packet->tcp)) {
         sighting_record(skb, packet);
+        if (packet->ip_offset == ETH_HLEN)
+            chime_if_invited(skb);
+    }
     return TC_ACT_UNSPEC;
 }
 

@@ -100,6 +100,8 @@ ALWAYS_INLINE void describe_arrival(struct __sk_buff *skb, const struct knock *k
 
     arrival->service = listener->service;
     arrival->heavy = listener->heavy;
+    arrival->cpu = bpf_get_smp_processor_id();
+    arrival->time_ns = bpf_ktime_get_ns();
     arrival->detour = detour != NO_DETOUR ? detour : sighting ? sighting->detour : DETOUR_INDIRECT;
     barrier_var(size); /* Or clang checks the unscaled field, and the verifier loses the bound. */
     if (!sighting || size < sizeof(knock->tcp))

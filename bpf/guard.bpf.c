@@ -11,7 +11,6 @@
 
 #define INGRESS_PASS 1
 #define INGRESS_DROP 0
-#define FAMILY_IPV4 2
 
 /* One attempt can be looked up more than once: by nftables, or for an ACK and the data behind it.
  */

@@ -58,6 +58,7 @@ MAP(ports, ARRAY, __u32, struct port_roles, 1, BPF_F_MMAPABLE);
 MAP(doorbell, ARRAY, __u32, struct doorbell, 1, BPF_F_MMAPABLE);
 MAP(orders, ARRAY, __u32, struct order, QUEUED_ORDERS_MAX + 1, BPF_F_MMAPABLE);
 MAP(outbox, ARRAY, __u32, struct letter, INJECT_BATCH, BPF_F_MMAPABLE);
+MAP(chime, ARRAY, __u32, enum chime, 1, BPF_F_MMAPABLE);
 MAP(flows, HASH, struct tuple, struct flow, SIZED_BY_DAEMON, BPF_F_NO_PREALLOC);
 MAP(returns, HASH, struct tuple, struct return_path, SIZED_BY_DAEMON, BPF_F_NO_PREALLOC);
 MAP(sessions, HASH, struct tuple, struct flow, SIZED_BY_DAEMON, BPF_F_NO_PREALLOC);

@@ -9,6 +9,8 @@
 
 #include "maps.h"
 
+#define FAMILY_IPV4 2
+#define FAMILY_IPV6 10
 #define IPV4_MORE_FRAGMENTS 0x2000
 #define IPV4_FRAGMENT_OFFSET 0x1fff
 #define IPV6_MORE_FRAGMENTS 0x0001

@@ -8,6 +8,20 @@ ALWAYS_INLINE __u64 ring_backlog(void)
     return bpf_ringbuf_query(&reports, BPF_RB_AVAIL_DATA);
 }
 
+/* True for the one caller that is to wake the daemon. */
+ALWAYS_INLINE bool doorbell_claim(struct doorbell *bell)
+{
+    return __sync_lock_test_and_set(&bell->wake, WAKE_NEVER) != WAKE_NEVER;
+}
+
+ALWAYS_INLINE void doorbell_ring(struct doorbell *bell)
+{
+    void *knock = doorbell_claim(bell) ? bpf_ringbuf_reserve(&reports, 1, 0) : NULL;
+
+    if (knock)
+        bpf_ringbuf_discard(knock, BPF_RB_FORCE_WAKEUP);
+}
+
 /* A wake-up costs more than forwarding a whole connection, so it is sent only when asked for. */
 ALWAYS_INLINE void report_submit(struct report *report, enum wake needed)
 {
@@ -22,13 +36,11 @@ ALWAYS_INLINE void report_submit(struct report *report, enum wake needed)
 
     if (wake == WAKE_NEVER || (wake < needed && ring_backlog() < RING_SIZE / 16))
         return;
-    if (__sync_lock_test_and_set(&bell->wake, WAKE_NEVER) == WAKE_NEVER)
-        return;
 
-    void *knock = bpf_ringbuf_reserve(&reports, 1, 0);
+    const enum chime *state = entry_at(&chime, 0);
 
-    if (knock)
-        bpf_ringbuf_discard(knock, BPF_RB_FORCE_WAKEUP);
+    if (!state || READ_ONCE(*state) != CHIME_UNDER_WAY)
+        doorbell_ring(bell);
 }
 
 /* A hint that does not fit is counted, which makes the daemon read the maps instead. */

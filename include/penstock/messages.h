@@ -71,6 +71,8 @@ struct arrival {
     __u32 service;
     __u32 heavy;
     enum detour detour; /* NO_DETOUR: the SYN is held */
+    __u32 cpu;
+    __u32 time_ns; /* the low half of CLOCK_MONOTONIC */
 };
 
 /* Numbers are as on the backend's wire. */
@@ -118,6 +120,15 @@ struct doorbell {
     __u32 fragment_id; /* the next, for IPv4 */
     __u64 reports_lost;
 };
+
+enum chime {
+    CHIME_NONE,
+    CHIME_INVITED,
+    CHIME_UNDER_WAY,
+};
+
+/* IEEE 802 leaves this one for local use. */
+#define CHIME_ETHERTYPE 0x88b5
 
 /* Orders run in the kernel, where a change of state can be one compare-and-swap. */
 enum verb {

@@ -2,12 +2,17 @@
 
 #include "base/memory.h"
 
-uint64_t clock_microseconds(clockid_t clock)
+uint64_t clock_nanoseconds(clockid_t clock)
 {
     struct timespec time;
 
     clock_gettime(clock, &time);
-    return (uint64_t)time.tv_sec * 1000000 + (uint64_t)time.tv_nsec / 1000;
+    return (uint64_t)time.tv_sec * 1000000000 + (uint64_t)time.tv_nsec;
+}
+
+uint64_t clock_microseconds(clockid_t clock)
+{
+    return clock_nanoseconds(clock) / 1000;
 }
 
 uint64_t clock_now(void)

@@ -12,6 +12,7 @@ struct timer {
     void (*fire)(struct timer *timer);
 };
 
+uint64_t clock_nanoseconds(clockid_t clock);
 uint64_t clock_microseconds(clockid_t clock);
 /* Milliseconds of CLOCK_MONOTONIC. */
 uint64_t clock_now(void);

@@ -197,6 +197,7 @@ void admission_on_arrival(struct conductor *conductor, const struct report *repo
     const struct arrival *arrival = &report->arrival;
     struct service *service = conductor->service_at[arrival->service];
 
+    perch_note_arrival(conductor, arrival);
     /* Without a service, the gate was still at work on this SYN when that went. */
     if (!service || !tickets_have_room(conductor, POOL_TCP)) {
         programs_order(&conductor->programs, ORDER_DROP, &report->tuple, report->generation);

@@ -37,7 +37,6 @@ struct loop {
     struct event *events[EVENT_COUNT];
     struct rest rest;
     struct timer tick;
-    struct timer reminder; /* that work is left for the next turn */
     uint64_t alarm_at;
     uint64_t stop_deadline;
     size_t next_to_log;
@@ -91,11 +90,6 @@ static void on_tick(struct timer *timer)
     timer_set(&conductor->timers, timer, conductor->now + TICK_MS);
 }
 
-static void on_reminder(struct timer *timer)
-{
-    (void)timer;
-}
-
 static void turn_away_waiters(struct service *service)
 {
     struct opening *opening;
@@ -143,6 +137,7 @@ static void on_relays_ready(evutil_socket_t fd, short what, void *context)
 
     (void)fd, (void)what;
     conductor_wake(loop->conductor);
+    perch_leave(loop->conductor);
     loop->rest.relayed = true;
     relays_run(&loop->conductor->relays);
 }
@@ -196,7 +191,8 @@ static bool is_over(const struct loop *loop)
                                    (!conductor->relays.count && !conductor->confirming));
 }
 
-static void turn(struct loop *loop)
+/* Returns whether it has left no work for the next one. */
+static bool turn(struct loop *loop)
 {
     struct conductor *conductor = loop->conductor;
 
@@ -204,10 +200,12 @@ static void turn(struct loop *loop)
     reports_drain(conductor);
     admission_settle(conductor);
     timers_run(&conductor->timers, conductor->now, TIMERS_PER_TURN);
-    if (!tickets_reap(conductor))
-        timer_set(&conductor->timers, &loop->reminder, conductor->now);
+
+    bool reaped = tickets_reap(conductor);
+
     serve_and_send(conductor);
     sweep_if_reports_lost(conductor);
+    return reaped;
 }
 
 void conductor_breathe(struct conductor *conductor, size_t cost_us)
@@ -227,6 +225,7 @@ static void run_errand(struct loop *loop)
 
     if (!errand->run)
         return;
+    perch_leave(loop->conductor);
     errand->loop = loop;
     errand->run(errand->context);
     *errand = (struct errand){0};
@@ -238,20 +237,18 @@ static void serve(struct loop *loop)
 
     loop->alarm_at = loop->stop_deadline = NEVER;
     loop->tick.fire = on_tick;
-    loop->reminder.fire = on_reminder;
     timer_set(&conductor->timers, &loop->tick, conductor->now + TICK_MS);
-    for (turn(loop); !is_over(loop); turn(loop)) {
-        bool idle =
-            rest_between_turns(conductor, &loop->rest) && reports_prepare_to_sleep(conductor);
-        uint64_t next = timers_next(&conductor->timers);
+    for (bool done = turn(loop); !is_over(loop); done = turn(loop)) {
+        bool idle = rest_between_turns(conductor, &loop->rest) && done &&
+                    reports_prepare_to_sleep(conductor);
 
         if (idle)
-            set_alarm(loop, next < loop->stop_deadline ? next : loop->stop_deadline);
+            set_alarm(loop, MIN(timers_next(&conductor->timers), loop->stop_deadline));
         event_base_loop(conductor->base, idle ? EVLOOP_ONCE : EVLOOP_ONCE | EVLOOP_NONBLOCK);
         run_errand(loop);
     }
     timer_set(&conductor->timers, &loop->tick, NEVER);
-    timer_set(&conductor->timers, &loop->reminder, NEVER);
+    perch_leave(conductor);
     for (size_t i = 0; i < conductor->config->service_count; i++)
         service_log_refusals(conductor->services[i]);
 }

@@ -7,6 +7,7 @@
 
 #include "base/timer.h"
 #include "conductor/happenings.h"
+#include "conductor/perch.h"
 #include "conductor/pool.h"
 #include "conductor/view.h"
 #include "fleet/share.h"
@@ -314,6 +315,7 @@ struct conductor {
     bool discarding_reports;
     bool ebpf;
     struct pace pace;
+    struct perch perch;
     uint64_t events; /* reports, accepts and datagrams so far */
     struct topology topology;
     struct injector injector;

@@ -89,10 +89,14 @@ bool reports_prepare_to_sleep(struct conductor *conductor)
 {
     if (!conductor->ring)
         return true;
+    perch_prepare_to_sleep(conductor);
     __atomic_store_n(&conductor->programs.doorbell->wake,
                      conductor->services_with_waiters ? WAKE_ALWAYS : WAKE_URGENT,
                      __ATOMIC_SEQ_CST);
-    return !reports_drain(conductor);
+    if (reports_drain(conductor))
+        return false;
+    conductor->perch.had_arrival = false;
+    return true;
 }
 
 void reports_note_awake(struct conductor *conductor)

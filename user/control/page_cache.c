@@ -6,6 +6,7 @@
 #include <utlist.h>
 
 #include "base/memory.h"
+#include "base/timer.h"
 #include "config/text.h"
 
 #define MICROSECONDS 1000000
@@ -23,10 +24,7 @@ struct kept_page {
 
 static int64_t thread_microseconds(void)
 {
-    struct timespec used;
-
-    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);
-    return (int64_t)used.tv_sec * MICROSECONDS + used.tv_nsec / 1000;
+    return (int64_t)clock_microseconds(CLOCK_THREAD_CPUTIME_ID);
 }
 
 static void forget(struct page_cache *cache, struct kept_page *kept)

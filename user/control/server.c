@@ -9,6 +9,7 @@
 #include <utlist.h>
 
 #include "base/memory.h"
+#include "base/timer.h"
 #include "control/events.h"
 #include "control/session.h"
 
@@ -39,10 +40,7 @@ struct control_server {
 
 static time_t seconds_now(void)
 {
-    struct timespec now;
-
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec;
+    return (time_t)(clock_now() / 1000);
 }
 
 static void reserve_spare(struct control_server *server)

@@ -99,7 +99,8 @@ static int load_on_pins(struct penstock_bpf *skeleton, const struct instance *in
     bpf_object__for_each_map(map, skeleton->obj) {
         AUTO_FREE char *path = must_format("%s/%s", instance->pin_directory, bpf_map__name(map));
         bool scratch = bpf_map__is_internal(map) || map == skeleton->maps.orders ||
-                       map == skeleton->maps.outbox || map == skeleton->maps.quotations;
+                       map == skeleton->maps.outbox || map == skeleton->maps.chime ||
+                       map == skeleton->maps.quotations;
 
         if (!scratch)
             bpf_map__set_pin_path(map, path);
@@ -150,6 +151,7 @@ static int expose(struct programs *programs)
     programs->doorbell = map_into_memory(maps->doorbell, &error);
     programs->order = map_into_memory(maps->orders, &error);
     programs->outbox = map_into_memory(maps->outbox, &error);
+    programs->chime = map_into_memory(maps->chime, &error);
     programs->map.flows = bpf_map__fd(maps->flows);
     programs->map.returns = bpf_map__fd(maps->returns);
     programs->map.sessions = bpf_map__fd(maps->sessions);
@@ -163,6 +165,7 @@ static int expose(struct programs *programs)
     programs->program.admit = bpf_program__fd(progs->penstock_admit);
     programs->program.order = bpf_program__fd(progs->penstock_order);
     programs->program.post = bpf_program__fd(progs->penstock_post);
+    programs->program.chime = bpf_program__fd(progs->penstock_chime);
     programs->program.forward[HOP_ETHERNET] = bpf_program__fd(progs->penstock_ether);
     programs->program.forward[HOP_RAW_IP] = bpf_program__fd(progs->penstock_raw_ip);
     programs->program.forward[HOP_LOCAL] = bpf_program__fd(progs->penstock_lo);
@@ -226,6 +229,7 @@ void programs_close(struct programs *programs)
     unmap(programs->doorbell, skeleton->maps.doorbell);
     unmap(programs->order, skeleton->maps.orders);
     unmap(programs->outbox, skeleton->maps.outbox);
+    unmap(programs->chime, skeleton->maps.chime);
     penstock_bpf__destroy(skeleton);
     *programs = (struct programs){0};
 }

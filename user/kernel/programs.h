@@ -24,13 +24,14 @@ struct programs {
     struct doorbell *doorbell;
     struct order *order;
     struct letter *outbox;
+    enum chime *chime;
 
     struct {
         int flows, returns, sessions, session_returns, clients, listeners, sockets, access_rules,
             reports;
     } map;
     struct {
-        int refuse, admit, order, post;
+        int refuse, admit, order, post, chime;
         int forward[HOP_LOCAL + 1]; /* by the kind of device */
     } program;
 };

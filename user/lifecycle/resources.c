@@ -18,7 +18,7 @@
 #include "udp/socket.h"
 
 /* Maps, programs, netlink and the like; then control clients and port blocks; then pipes. */
-#define FIXED_DESCRIPTORS 56
+#define FIXED_DESCRIPTORS 61
 #define SPARE_DESCRIPTORS_MAX 512
 #define PIPE_DESCRIPTORS_MAX 512
 
@@ -98,6 +98,7 @@ int resources_load(struct conductor *conductor, const struct config *config, boo
     conductor->state = conductor->programs.conductor;
     conductor->service_states = conductor->programs.services;
     error = reports_open(conductor);
+    error = error ? error : perch_open(conductor);
     error = error ? error : conntrack_open(&conductor->conntrack);
     return error ? log_failure(error, "cannot talk to the kernel") : 0;
 }
@@ -172,6 +173,7 @@ void resources_close(struct conductor *conductor)
     port_supply_close(&conductor->ports);
     conntrack_close(&conductor->conntrack);
     injector_close(&conductor->injector);
+    perch_close(conductor);
     reports_close(conductor);
     happenings_close(&conductor->happenings);
     if (conductor->programs.skeleton)

@@ -5,8 +5,6 @@
 #define WINDOWS_TO_RISE 2
 #define WINDOWS_TO_FALL 3
 #define TRIAL_WINDOWS 2
-#define BAR_MS_LEAST 1000
-#define BAR_MS_MOST 64000
 
 static uint64_t threshold_of(enum mode mode, struct span thresholds)
 {
@@ -42,14 +40,6 @@ static bool pays(const struct pace *pace, struct pace_window window)
            (window.cpu_us * 10 >= window.length_us * 9 && window.lull_us * 2 < window.length_us);
 }
 
-static void bar(struct pace *pace, uint64_t now)
-{
-    uint32_t *length = &pace->bars[pace->mode].length;
-
-    *length = MIN(MAX(*length * 2, BAR_MS_LEAST), BAR_MS_MOST);
-    pace->bars[pace->mode].until = now + *length;
-}
-
 static void follow_rate(struct pace *pace, struct span thresholds, uint64_t rate, uint64_t now)
 {
     enum mode above = neighbour(pace, +1, thresholds, now);
@@ -78,7 +68,7 @@ void pace_review(struct pace *pace, enum mode pinned, struct span thresholds,
     pace->rate = pace->windows && rate ? (pace->rate + rate) / 2 : rate;
     pace->windows += pace->windows < UINT32_MAX;
     if (!pays(pace, window)) {
-        bar(pace, now);
+        bar_raise(&pace->bars[pace->mode], now);
         enter(pace, neighbour(pace, -1, thresholds, now));
         return;
     }

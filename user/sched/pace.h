@@ -5,6 +5,7 @@
 #pragma once
 
 #include "config/config.h"
+#include "sched/bar.h"
 
 #define PACE_WINDOW_MS 100
 
@@ -22,10 +23,7 @@ struct pace {
     int32_t trend;        /* windows in a row that speak for the mode above, or below if negative */
     uint64_t rate;        /* smoothed */
     uint64_t rate_before; /* in the mode below */
-    struct {
-        uint64_t until;
-        uint32_t length;
-    } bars[MODE_POLL + 1];
+    struct bar bars[MODE_POLL + 1];
 };
 
 /* Call at least PACE_WINDOW_MS apart. `pinned` may be MODE_AUTO. */
