@@ -35,7 +35,7 @@ static void no_ticket_is_given_twice_or_freed_in_use(void **state)
         bool ebbing = step / 5000 % 2;
 
         if (*slot) {
-            assert_ptr_equal(pool_at(&tickets, (*slot)->id), *slot);
+            assert_ptr_equal(pool_seat(&tickets, (*slot)->id)->ticket, *slot);
             assert_true((*slot)->id < tickets.capacity);
             pool_give(&tickets, *slot);
             *slot = NULL;
@@ -70,6 +70,7 @@ static void it_grows_by_a_step_and_one_old_ticket_keeps_only_its_chunk(void **st
         pool_give(&tickets, held[i]);
     pools_shrink(&tickets);
     assert_int_equal(tickets.pools[POOL_TCP].capacity, 17);
+    pool_give(&tickets, held[HELD_MAX - 1]);
     pools_close(&tickets);
 }
 
@@ -86,6 +87,10 @@ static void ids_from_another_daemon_are_kept_from_new_tickets(void **state)
         take(&tickets, POOL_TCP);
     assert_int_equal(tickets.count, HELD_MAX + 2);
     assert_true(tickets.pools[POOL_TCP].capacity < HELD_MAX + 2 + sizes[POOL_TCP].step);
+    for (uint32_t id = 0; id < tickets.capacity; id++)
+        if (pool_seat(&tickets, id) && pool_seat(&tickets, id)->ticket)
+            pool_give(&tickets, pool_seat(&tickets, id)->ticket);
+    assert_int_equal(tickets.count, 0);
     pools_close(&tickets);
 }
 

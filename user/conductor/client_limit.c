@@ -106,19 +106,17 @@ void client_limit_release(struct ticket *ticket)
     }
 }
 
+static void count_open(struct ticket *ticket, void *context)
+{
+    (void)context;
+    if (ticket_on_kernel_lane(ticket))
+        order_patiently(ticket, ORDER_COUNT_FLOW);
+    else if ((ticket->relay || ticket_is_session(ticket)) && ticket->phase != PHASE_GREETING &&
+             !ticket->counts_for_client)
+        count(ticket, UNLIMITED);
+}
+
 void client_limit_count_open(struct service *service)
 {
-    const struct conductor *conductor = service->conductor;
-
-    for (uint32_t id = 0; id < conductor->tickets.capacity; id++) {
-        struct ticket *ticket = ticket_at(conductor, id);
-
-        if (ticket->service != service)
-            continue;
-        if (ticket_on_kernel_lane(ticket))
-            order_patiently(ticket, ORDER_COUNT_FLOW);
-        else if ((ticket->relay || ticket_is_session(ticket)) && ticket->phase != PHASE_GREETING &&
-                 !ticket->counts_for_client)
-            count(ticket, UNLIMITED);
-    }
+    tickets_walk(service->conductor, (struct ticket_walk){.visit = count_open, .service = service});
 }

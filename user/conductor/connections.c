@@ -96,6 +96,21 @@ static bool matches(const struct ticket *ticket, const struct connection_query *
            connections_filter_takes(filter, &ticket->client);
 }
 
+static void list_if_matching(struct ticket *ticket, const struct connection_query *query,
+                             struct connection_page *page)
+{
+    if (matches(ticket, query) && ticket_on_kernel_lane(ticket))
+        flow_watch_review(ticket);
+    if (!matches(ticket, query))
+        return;
+    describe(ticket,
+             ticket_on_kernel_lane(ticket) ? &ticket->service->conductor->programs.order->flow
+                                           : NULL,
+             &page->at[page->count++]);
+    if (query->kill)
+        connections_cut(ticket, ENDING_KILLED);
+}
+
 void connections_list(struct conductor *conductor, const struct connection_query *query,
                       struct connection_page *page)
 {
@@ -107,16 +122,11 @@ void connections_list(struct conductor *conductor, const struct connection_query
         return;
     }
     for (page->count = 0; page->cursor < end && page->count < CONNECTION_PAGE_SIZE;) {
-        struct ticket *ticket = ticket_at(conductor, page->cursor++);
+        struct ticket *ticket = ticket_at(conductor, page->cursor);
 
-        if (matches(ticket, query) && ticket_on_kernel_lane(ticket))
-            flow_watch_review(ticket);
-        if (!matches(ticket, query))
-            continue;
-        describe(ticket, ticket_on_kernel_lane(ticket) ? &conductor->programs.order->flow : NULL,
-                 &page->at[page->count++]);
-        if (query->kill)
-            connections_cut(ticket, ENDING_KILLED);
+        if (ticket)
+            list_if_matching(ticket, query, page);
+        doze_if_settled(conductor, page->cursor++);
     }
     if (page->cursor >= capacity)
         page->cursor = conductor->guards && !query->backend ? GUARD_CURSOR : 0;

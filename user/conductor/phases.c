@@ -26,9 +26,12 @@ void phases_on_timer(struct timer *timer)
         [PHASE_HOLDING] = ticket_finish,
     };
     struct ticket *ticket = CONTAINER_OF(timer, struct ticket, timer);
+    struct conductor *conductor = ticket->service->conductor;
+    uint32_t id = ticket->id;
 
     if (ticket_is_session(ticket))
         session_on_timer(ticket);
     else
         handlers[ticket->phase](ticket);
+    doze_if_settled(conductor, id);
 }

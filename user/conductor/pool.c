@@ -6,11 +6,14 @@
 #include "base/memory.h"
 #include "conductor/model.h"
 
+#define SPARES_KEPT 1024
+#define NO_SEAT UINT32_MAX
+
 struct chunk {
     struct heap_node node; /* in `roomy`, by its number */
-    struct ticket *free;
+    uint32_t first_free;
     uint32_t used;
-    struct ticket at[];
+    struct row rows[];
 };
 
 static uint32_t chunk_number(const struct pool *pool, uint32_t index)
@@ -28,15 +31,26 @@ static uint32_t chunk_size(const struct pool *pool, uint32_t number)
     return number ? pool->size.step : pool->size.least;
 }
 
-static void link_free_tickets(struct pool *pool, uint32_t number)
+static struct ticket_seat *seat_in(struct chunk *chunk, uint32_t index)
+{
+    return &chunk->rows[index / ROW_SEATS].seats[index % ROW_SEATS];
+}
+
+static void link_free_seat(struct chunk *chunk, uint32_t index)
+{
+    *seat_in(chunk, index) = (struct ticket_seat){.next_free = chunk->first_free};
+    chunk->first_free = index;
+}
+
+static void link_free_seats(struct pool *pool, uint32_t number)
 {
     struct chunk *chunk = pool->chunks[number];
 
-    chunk->free = NULL;
+    chunk->first_free = NO_SEAT;
     for (uint32_t i = chunk_size(pool, number); i-- > 0;)
-        if (chunk->at[i].phase == PHASE_FREE)
-            LL_PREPEND(chunk->free, &chunk->at[i]);
-    if (chunk->free)
+        if (!seat_in(chunk, i)->kin && !seat_in(chunk, i)->ticket)
+            link_free_seat(chunk, i);
+    if (chunk->first_free != NO_SEAT)
         heap_put(&pool->roomy, &chunk->node, number);
     else
         heap_remove(&pool->roomy, &chunk->node);
@@ -47,7 +61,8 @@ static void add_chunk(struct tickets *tickets, enum pool_kind kind, uint32_t num
     struct pool *pool = &tickets->pools[kind];
     uint32_t start = chunk_start(pool, number);
     uint32_t size = chunk_size(pool, number);
-    struct chunk *chunk = must_calloc(1, sizeof(*chunk) + size * sizeof(struct ticket));
+    struct chunk *chunk =
+        must_calloc(1, sizeof(*chunk) + howmany(size, ROW_SEATS) * sizeof(struct row));
 
     if (number >= pool->chunk_count)
         pool->chunks = must_resize(pool->chunks, number + 1, sizeof(struct chunk *));
@@ -56,9 +71,9 @@ static void add_chunk(struct tickets *tickets, enum pool_kind kind, uint32_t num
     pool->chunks[number] = chunk;
     pool->capacity += size;
     tickets->capacity = MAX(tickets->capacity, (start + size) * POOL_KINDS);
-    for (uint32_t i = 0; i < size; i++)
-        chunk->at[i].id = (start + i) * POOL_KINDS + kind;
-    link_free_tickets(pool, number);
+    for (uint32_t i = 0; i < size; i += ROW_SEATS)
+        chunk->rows[i / ROW_SEATS].first_id = (start + i) * POOL_KINDS + kind;
+    link_free_seats(pool, number);
 }
 
 void pools_open(struct tickets *tickets, const struct pool_size sizes[POOL_KINDS])
@@ -69,8 +84,19 @@ void pools_open(struct tickets *tickets, const struct pool_size sizes[POOL_KINDS
     }
 }
 
+static struct ticket *pop_spare(struct tickets *tickets)
+{
+    struct ticket *ticket = tickets->spares;
+
+    tickets->spares = ticket->next;
+    tickets->spare_count--;
+    return ticket;
+}
+
 void pools_close(struct tickets *tickets)
 {
+    while (tickets->spares)
+        free(pop_spare(tickets));
     for (struct pool *pool = tickets->pools; pool < tickets->pools + POOL_KINDS; pool++) {
         for (uint32_t number = 0; number < pool->chunk_count; number++)
             free(pool->chunks[number]);
@@ -102,8 +128,10 @@ static bool shrink(struct pool *pool)
 
 void pools_shrink(struct tickets *tickets)
 {
-    bool shrunk = false;
+    bool shrunk = tickets->spare_count > 8 * SPARES_KEPT;
 
+    while (tickets->spare_count > SPARES_KEPT)
+        free(pop_spare(tickets));
     tickets->capacity = 0;
     for (struct pool *pool = tickets->pools; pool < tickets->pools + POOL_KINDS; pool++) {
         shrunk |= shrink(pool);
@@ -114,15 +142,39 @@ void pools_shrink(struct tickets *tickets)
         malloc_trim(0);
 }
 
-struct ticket *pool_at(const struct tickets *tickets, uint32_t id)
+struct row *pool_row(const struct tickets *tickets, uint32_t id)
 {
     const struct pool *pool = &tickets->pools[id % POOL_KINDS];
     uint32_t index = id / POOL_KINDS;
     uint32_t number = chunk_number(pool, index);
 
     return number < pool->chunk_count && pool->chunks[number]
-               ? &pool->chunks[number]->at[index - chunk_start(pool, number)]
+               ? &pool->chunks[number]->rows[(index - chunk_start(pool, number)) / ROW_SEATS]
                : NULL;
+}
+
+struct ticket_seat *pool_seat(const struct tickets *tickets, uint32_t id)
+{
+    struct row *row = pool_row(tickets, id);
+
+    return row ? &row->seats[(id - row->first_id) / POOL_KINDS] : NULL;
+}
+
+struct ticket *pool_embody(struct tickets *tickets, uint32_t id)
+{
+    struct ticket *ticket =
+        tickets->spares ? pop_spare(tickets) : must_resize(NULL, 1, sizeof(*ticket));
+
+    *ticket = (struct ticket){.id = id};
+    return ticket;
+}
+
+void pool_disembody(struct tickets *tickets, struct ticket *ticket)
+{
+    ticket->phase = PHASE_FREE;
+    ticket->service = NULL;
+    LL_PREPEND(tickets->spares, ticket);
+    tickets->spare_count++;
 }
 
 static struct chunk *count_use(struct tickets *tickets, uint32_t id, int change)
@@ -155,22 +207,23 @@ struct ticket *pool_take(struct tickets *tickets, enum pool_kind kind)
         add_chunk(tickets, kind, first_gap(pool));
 
     struct chunk *chunk = CONTAINER_OF(heap_first(&pool->roomy), struct chunk, node);
-    struct ticket *ticket = chunk->free;
+    struct ticket_seat *seat = seat_in(chunk, chunk->first_free);
+    uint32_t id = chunk->rows[0].first_id + chunk->first_free * POOL_KINDS;
 
-    chunk->free = ticket->next;
-    if (!chunk->free)
+    chunk->first_free = seat->next_free;
+    if (chunk->first_free == NO_SEAT)
         heap_remove(&pool->roomy, &chunk->node);
-    count_use(tickets, ticket->id, +1);
-    return ticket;
+    count_use(tickets, id, +1);
+    return seat->ticket = pool_embody(tickets, id);
 }
 
 struct ticket *pool_take_id(struct tickets *tickets, uint32_t id)
 {
-    if (!pool_at(tickets, id))
+    if (!pool_row(tickets, id))
         add_chunk(tickets, id % POOL_KINDS,
                   chunk_number(&tickets->pools[id % POOL_KINDS], id / POOL_KINDS));
     count_use(tickets, id, +1);
-    return pool_at(tickets, id);
+    return pool_seat(tickets, id)->ticket = pool_embody(tickets, id);
 }
 
 void pools_relink(struct tickets *tickets)
@@ -178,7 +231,7 @@ void pools_relink(struct tickets *tickets)
     for (struct pool *pool = tickets->pools; pool < tickets->pools + POOL_KINDS; pool++)
         for (uint32_t number = 0; number < pool->chunk_count; number++)
             if (pool->chunks[number])
-                link_free_tickets(pool, number);
+                link_free_seats(pool, number);
 }
 
 void pool_give(struct tickets *tickets, struct ticket *ticket)
@@ -186,9 +239,8 @@ void pool_give(struct tickets *tickets, struct ticket *ticket)
     struct pool *pool = &tickets->pools[ticket->id % POOL_KINDS];
     struct chunk *chunk = count_use(tickets, ticket->id, -1);
 
-    if (!chunk->free)
+    if (chunk->first_free == NO_SEAT)
         heap_put(&pool->roomy, &chunk->node, chunk_number(pool, ticket->id / POOL_KINDS));
-    ticket->phase = PHASE_FREE;
-    ticket->service = NULL;
-    LL_PREPEND(chunk->free, ticket);
+    link_free_seat(chunk, (ticket->id - chunk->rows[0].first_id) / POOL_KINDS);
+    pool_disembody(tickets, ticket);
 }

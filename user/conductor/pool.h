@@ -1,13 +1,38 @@
 /*
- * The memory of tickets. Each protocol has a pool, which grows and shrinks in chunks. New tickets
- * come from the lowest chunk with room, so that the higher ones empty when the load falls.
+ * The seats of tickets. Each protocol has a pool, which grows and shrinks in chunks. New tickets
+ * sit in the lowest chunk with room, so that the higher ones empty when the load falls.
  */
 #pragma once
 
-#include "base/heap.h"
+#include "base/timer.h"
+#include "conductor/doze.h"
 #include "config/config.h"
 
-struct ticket;
+#define ROW_SEATS 64
+
+/* Free if it has neither `kin` nor `ticket`. */
+struct ticket_seat {
+    struct kin *kin; /* while its ticket dozes */
+    union {
+        struct {
+            struct ticket *ticket;
+            uint32_t next_free;
+        };
+        struct dozer dozer;
+    };
+};
+
+_Static_assert(sizeof(struct ticket_seat) == 48,
+               "this is most of what a connection costs the daemon");
+
+/* Its dozing tickets share one timer. */
+struct row {
+    struct timer timer;
+    struct conductor *conductor;
+    uint32_t first_id;
+    uint32_t dozing;
+    struct ticket_seat seats[ROW_SEATS];
+};
 
 struct pool {
     struct pool_size size;
@@ -26,18 +51,29 @@ struct tickets {
     struct pool pools[POOL_KINDS];
     uint32_t capacity; /* above every id */
     uint32_t count;
+    struct kin *kins;
+    struct ticket *spares;
+    uint32_t spare_count;
 };
 
 void pools_open(struct tickets *tickets, const struct pool_size sizes[POOL_KINDS]);
+/* Every ticket must have been given back. */
 void pools_close(struct tickets *tickets);
 /* Gives back the chunks that are empty, but for one step of room. */
 void pools_shrink(struct tickets *tickets);
 
-/* NULL if no chunk holds that id. */
-struct ticket *pool_at(const struct tickets *tickets, uint32_t id);
-/* These two pass the ceiling if they must. Only the ticket's `id` is set. */
+/* These two return NULL if no chunk holds that id. */
+struct row *pool_row(const struct tickets *tickets, uint32_t id);
+struct ticket_seat *pool_seat(const struct tickets *tickets, uint32_t id);
+
+/* These two pass the ceiling if they must. The ticket is blank but for its `id`. */
 struct ticket *pool_take(struct tickets *tickets, enum pool_kind kind);
-/* After the last call of this one, pools_relink() must come before any other. */
+/* After the last call of this one, pools_relink() must come before any other that takes. */
 struct ticket *pool_take_id(struct tickets *tickets, uint32_t id);
 void pools_relink(struct tickets *tickets);
 void pool_give(struct tickets *tickets, struct ticket *ticket);
+
+/* A ticket's memory, apart from its seat. It reads as PHASE_FREE until it is used again or shrunk.
+ */
+struct ticket *pool_embody(struct tickets *tickets, uint32_t id);
+void pool_disembody(struct tickets *tickets, struct ticket *ticket);

@@ -1,7 +1,5 @@
 #include "conductor/sweep.h"
 
-#include <sys/param.h>
-
 #include "base/memory.h"
 #include "conductor/connections.h"
 #include "conductor/flow_watch.h"
@@ -21,8 +19,10 @@ static bool lost_its_address(const struct ticket *ticket, const struct host_addr
            (ticket->pool && host_addresses_find(departed, &ticket->pool->key.local));
 }
 
-static void visit(struct ticket *ticket, const struct sweep *sweep)
+static void visit(struct ticket *ticket, void *context)
 {
+    const struct sweep *sweep = context;
+
     if (sweep->tasks & SWEEP_REROUTE && ticket_on_kernel_lane(ticket))
         flow_watch_reroute(ticket);
     if (sweep->tasks & SWEEP_REVIEW && ticket_on_kernel_lane(ticket))
@@ -63,12 +63,12 @@ static void on_step(struct timer *timer)
 
     if (!sweep->tasks)
         begin_walk(conductor);
-
-    uint32_t end = MIN(sweep->position + TICKETS_PER_STEP, conductor->tickets.capacity);
-
-    for (; sweep->position < end; sweep->position++)
-        visit(ticket_at(conductor, sweep->position), sweep);
-    if (end == conductor->tickets.capacity)
+    tickets_walk(conductor, (struct ticket_walk){.visit = visit,
+                                                 .context = sweep,
+                                                 .first = sweep->position,
+                                                 .count = TICKETS_PER_STEP});
+    sweep->position += TICKETS_PER_STEP;
+    if (sweep->position >= conductor->tickets.capacity)
         sweep->tasks = 0;
     if (sweep->tasks || sweep->wanted)
         timer_set(&conductor->timers, timer, conductor->now + (sweep->tasks ? 1 : SETTLE_MS));

@@ -24,19 +24,47 @@
 
 #define REAPS_PER_TURN 1024
 
-struct ticket *ticket_at(const struct conductor *conductor, uint32_t id)
+struct ticket *ticket_at(struct conductor *conductor, uint32_t id)
 {
-    static struct ticket vacant;
-    struct ticket *ticket = pool_at(&conductor->tickets, id);
+    const struct ticket_seat *seat = pool_seat(&conductor->tickets, id);
 
-    return ticket ? ticket : &vacant;
+    if (!seat)
+        return NULL;
+    return seat->kin ? doze_wake(conductor, id) : seat->ticket;
 }
 
-struct ticket *ticket_find(const struct conductor *conductor, uint32_t id, uint32_t generation)
+bool ticket_exists(const struct conductor *conductor, uint32_t id, uint32_t generation)
 {
-    struct ticket *ticket = ticket_at(conductor, id);
+    const struct ticket_seat *seat = pool_seat(&conductor->tickets, id);
 
-    return ticket->phase != PHASE_FREE && ticket->generation == generation ? ticket : NULL;
+    if (seat && seat->kin)
+        return seat->dozer.generation == generation;
+    return seat && seat->ticket && seat->ticket->phase != PHASE_FREE &&
+           seat->ticket->generation == generation;
+}
+
+struct ticket *ticket_find(struct conductor *conductor, uint32_t id, uint32_t generation)
+{
+    return ticket_exists(conductor, id, generation) ? ticket_at(conductor, id) : NULL;
+}
+
+static bool is_wanted(const struct ticket_seat *seat, const struct service *service)
+{
+    if (seat && seat->kin)
+        return !service || service == doze_service(seat->kin);
+    return seat && seat->ticket && (!service || service == seat->ticket->service);
+}
+
+void tickets_walk(struct conductor *conductor, struct ticket_walk walk)
+{
+    uint32_t end = walk.count ? walk.first + walk.count : conductor->tickets.capacity;
+
+    for (uint32_t id = walk.first; id < end; id++) {
+        if (!is_wanted(pool_seat(&conductor->tickets, id), walk.service))
+            continue;
+        walk.visit(ticket_at(conductor, id), walk.context);
+        doze_if_settled(conductor, id);
+    }
 }
 
 struct ticket *ticket_in_handshake(const struct conductor *conductor, const struct tuple *client)
@@ -62,10 +90,9 @@ static struct ticket *blank_ticket(struct conductor *conductor, const struct tup
 {
     struct ticket *ticket = pool_take(&conductor->tickets, kind_of(client));
 
-    *ticket = (struct ticket){.timer.fire = phases_on_timer,
-                              .client = *client,
-                              .id = ticket->id,
-                              .generation = generation};
+    ticket->timer.fire = phases_on_timer;
+    ticket->client = *client;
+    ticket->generation = generation;
     return ticket;
 }
 
@@ -81,7 +108,7 @@ struct ticket *ticket_restore(struct conductor *conductor, uint32_t id)
 {
     struct ticket *ticket = pool_take_id(&conductor->tickets, id);
 
-    *ticket = (struct ticket){.timer.fire = phases_on_timer, .id = id};
+    ticket->timer.fire = phases_on_timer;
     return ticket;
 }
 
@@ -361,23 +388,23 @@ bool tickets_reap(struct conductor *conductor)
     return false;
 }
 
+static void let_go(struct ticket *ticket, void *context)
+{
+    struct conductor *conductor = context;
+
+    ticket->ending = ENDING_STOPPED;
+    if (ticket->phase == PHASE_CONFIRMING)
+        free(ticket->confirmation);
+    else if (ticket_on_kernel_lane(ticket))
+        ticket_end_opening(ticket);
+    else if (ticket_is_open(ticket))
+        ticket_disconnect(ticket, NULL);
+    timer_set(&conductor->timers, &ticket->timer, NEVER);
+    pool_give(&conductor->tickets, ticket);
+}
+
 void tickets_free(struct conductor *conductor)
 {
-    struct tickets *tickets = &conductor->tickets;
-
-    for (uint32_t id = 0; id < tickets->capacity; id++) {
-        struct ticket *ticket = ticket_at(conductor, id);
-
-        if (ticket->phase == PHASE_FREE)
-            continue;
-        ticket->ending = ENDING_STOPPED;
-        if (ticket->phase == PHASE_CONFIRMING)
-            free(ticket->confirmation);
-        else if (ticket_on_kernel_lane(ticket))
-            ticket_end_opening(ticket);
-        else if (ticket_is_open(ticket))
-            ticket_disconnect(ticket, NULL);
-        timer_set(&conductor->timers, &ticket->timer, NEVER);
-    }
-    pools_close(tickets);
+    tickets_walk(conductor, (struct ticket_walk){.visit = let_go, .context = conductor});
+    pools_close(&conductor->tickets);
 }

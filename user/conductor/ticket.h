@@ -16,10 +16,21 @@ void ticket_adopt_port(struct conductor *conductor, struct ticket *ticket, const
 void ticket_begin_opening(struct ticket *ticket, bool heavy);
 void ticket_end_opening(struct ticket *ticket);
 
-/* NULL unless that very ticket still exists. */
-struct ticket *ticket_find(const struct conductor *conductor, uint32_t id, uint32_t generation);
-/* For any id. Where the pools have no ticket, it is a free one. */
-struct ticket *ticket_at(const struct conductor *conductor, uint32_t id);
+bool ticket_exists(const struct conductor *conductor, uint32_t id, uint32_t generation);
+/* These two return NULL if there is none. They wake one that dozes, until its next timer. */
+struct ticket *ticket_find(struct conductor *conductor, uint32_t id, uint32_t generation);
+struct ticket *ticket_at(struct conductor *conductor, uint32_t id);
+
+struct ticket_walk {
+    void (*visit)(struct ticket *ticket, void *context);
+    void *context;
+    const struct service *service; /* if only its tickets are wanted */
+    uint32_t first;
+    uint32_t count; /* of ids; 0 for all */
+};
+
+/* A ticket that dozes is awake only for its visit. */
+void tickets_walk(struct conductor *conductor, struct ticket_walk walk);
 /* The ticket whose handshake with a listener has this tuple, or NULL. */
 struct ticket *ticket_in_handshake(const struct conductor *conductor, const struct tuple *client);
 

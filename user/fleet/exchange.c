@@ -283,17 +283,19 @@ static void count_survivor(struct sched_backend *sched)
     backend->service->share.total.account->own.usage.running += !backend->key.sorter;
 }
 
+static void count_if_survivor(struct ticket *ticket, void *context)
+{
+    (void)context;
+    if (!ticket_on_kernel_lane(ticket))
+        return;
+    count_survivor(ticket->sched.director);
+    count_survivor(ticket->sched.sorter);
+}
+
 void exchange_last(struct conductor *conductor, struct member *member)
 {
     exchange_shares(conductor, member);
     for (struct account *account = member->ledger.accounts; account; account = account->hh.next)
         account->own.usage.running = 0;
-    for (uint32_t id = 0; id < conductor->tickets.capacity; id++) {
-        const struct ticket *ticket = ticket_at(conductor, id);
-
-        if (ticket_on_kernel_lane(ticket)) {
-            count_survivor(ticket->sched.director);
-            count_survivor(ticket->sched.sorter);
-        }
-    }
+    tickets_walk(conductor, (struct ticket_walk){.visit = count_if_survivor});
 }

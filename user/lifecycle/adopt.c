@@ -58,6 +58,7 @@ static void adopt_live(const struct adoption *adoption, const struct tuple *clie
     struct conductor *conductor = adoption->conductor;
     struct ticket *ticket =
         ticket_new(conductor->service_at[flow->service], client, flow->generation);
+    uint32_t id = ticket->id;
 
     if (flow->state == FLOW_ANSWERED)
         ticket_begin_opening(ticket, flow->plan.heavy);
@@ -74,6 +75,7 @@ static void adopt_live(const struct adoption *adoption, const struct tuple *clie
         ticket_order(ticket, ORDER_ENTRUST);
     }
     flow_watch_adopt(ticket);
+    doze_if_settled(conductor, id);
 }
 
 static void visit_flow(void *context, const void *client, const void *value)
@@ -103,7 +105,7 @@ static void visit_return_path(void *context, const void *back, const void *value
     const struct conductor *conductor = context;
     const struct return_path *path = value;
 
-    if (!ticket_find(conductor, path->ticket, path->generation))
+    if (!ticket_exists(conductor, path->ticket, path->generation))
         bpf_map_delete_elem(conductor->programs.map.returns, back);
 }
 
@@ -112,7 +114,7 @@ static void visit_session_return(void *context, const void *back, const void *va
     struct conductor *conductor = context;
     const struct return_path *path = value;
 
-    if (!ticket_find(conductor, path->ticket, path->generation))
+    if (!ticket_exists(conductor, path->ticket, path->generation))
         ticket_quarantine(conductor, back, path);
 }
 

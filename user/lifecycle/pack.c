@@ -106,19 +106,20 @@ static void pack_ticket(const struct ticket *from, struct parcel *parcel)
         relay_pack(from->relay, parcel);
 }
 
-static void pack_tickets(const struct conductor *conductor, struct parcel *parcel)
+static void pack_unless_lingering(struct ticket *ticket, void *parcel)
 {
-    const struct ticket *ticket;
+    if (ticket->phase != PHASE_LINGERING)
+        pack_ticket(ticket, parcel);
+}
 
-    for (uint32_t id = 0; id < conductor->tickets.capacity; id++) {
-        ticket = ticket_at(conductor, id);
-        if (ticket->phase != PHASE_FREE && ticket->phase != PHASE_LINGERING)
-            pack_ticket(ticket, parcel);
-    }
+static void pack_tickets(struct conductor *conductor, struct parcel *parcel)
+{
+    tickets_walk(conductor,
+                 (struct ticket_walk){.visit = pack_unless_lingering, .context = parcel});
     for (int kind = 0; kind < POOL_KINDS; kind++) {
         const struct pool *pool = &conductor->tickets.pools[kind];
+        const struct ticket *ticket = pool->oldest_lingering;
 
-        ticket = pool->oldest_lingering;
         for (uint32_t left = pool->lingering; left; left--, ticket = ticket->next)
             pack_ticket(ticket, parcel);
     }

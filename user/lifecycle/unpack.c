@@ -142,6 +142,7 @@ static void unpack_ticket(struct conductor *conductor, struct parcel *parcel)
     if (record.has_relay)
         to->relay = relay_unpack(&conductor->relays, parcel, to);
     resume_ticket(to, &record);
+    doze_if_settled(conductor, record.id);
 }
 
 const char *handover_unpack(struct conductor *conductor, const struct config *config,
