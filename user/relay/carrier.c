@@ -132,7 +132,8 @@ static void release_acks(struct relay *relay)
 
     if (!relay->holds_acks || (relay->client.socket.bytes && !backend->bytes))
         return;
-    socket_set(backend->fd, IPPROTO_TCP, TCP_QUICKACK, 1);
+    if (!backend->hung_up)
+        socket_set(backend->fd, IPPROTO_TCP, TCP_QUICKACK, 1);
     relay->holds_acks = false;
 }
 
