@@ -11,7 +11,8 @@
 #include "relay/listener.h"
 #include "udp/session.h"
 
-#define ACCEPTS_PER_TURN 64
+/* A large batch moves its clients through each stage together, while other CPUs wait for them. */
+#define FEW_ACCEPTS 8
 #define ACCEPTS_AT_CLOSE 65536
 #define PAUSE_MS 100
 
@@ -77,7 +78,8 @@ static void on_readable(evutil_socket_t fd, short what, void *context)
         return;
     }
 
-    int error = accept_some(listener, ACCEPTS_PER_TURN);
+    /* Busy relays make turns long, and newcomers must keep their share of one. */
+    int error = accept_some(listener, MAX(FEW_ACCEPTS, conductor->relays.latest_events / 2));
 
     /* The socket stays readable, so trying again at once would spin. */
     if (error && error != -EAGAIN) {

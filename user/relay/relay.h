@@ -28,6 +28,7 @@ struct relays {
     void (*tell)(void *owner, enum relay_news news);
     const uint64_t *now;
     unsigned count;
+    int latest_events;      /* how many relays_run() last found */
     atomic_uint pipes_left; /* pairs of descriptors, for pipes and for workers */
     struct pump_supplies supplies;
     struct workers *workers;

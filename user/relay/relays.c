@@ -111,6 +111,7 @@ void relays_run(struct relays *relays)
     struct epoll_event events[EVENTS_PER_TURN];
     int count = epoll_wait(home->epoll_fd, events, EVENTS_PER_TURN, 0);
 
+    relays->latest_events = count;
     home->now = load_begin_turn(&home->load);
     for (int i = 0; i < count; i++) {
         struct relay_end *end = carrier_end_of(home, &events[i]);
