@@ -1,5 +1,6 @@
 #include "conductor/doze.h"
 
+#include <string.h>
 #include <sys/param.h>
 
 #include "base/memory.h"
@@ -30,12 +31,19 @@ struct kin {
 
 static struct kin *join_kin(struct tickets *tickets, const struct ticket *ticket)
 {
-    struct likeness likeness = {
-        ticket->service,    ticket->sched.director, ticket->sched.sorter,
-        ticket->pool,       ticket->client.local,   ticket->client.local_port,
-        ticket->client_hop, ticket->backend_hop,    ticket->heavy};
+    struct likeness likeness;
     struct kin *kin;
 
+    memset(&likeness, 0, sizeof(likeness));
+    likeness.service = ticket->service;
+    likeness.director = ticket->sched.director;
+    likeness.sorter = ticket->sched.sorter;
+    likeness.pool = ticket->pool;
+    likeness.local = ticket->client.local;
+    likeness.local_port = ticket->client.local_port;
+    likeness.client_hop = ticket->client_hop;
+    likeness.backend_hop = ticket->backend_hop;
+    likeness.heavy = ticket->heavy;
     HASH_FIND(hh, tickets->kins, &likeness, sizeof(likeness), kin);
     if (!kin) {
         kin = must_calloc(1, sizeof(*kin));

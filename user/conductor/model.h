@@ -151,9 +151,9 @@ struct service {
     struct conductor *conductor;
     const struct service_config *config;
     struct service_config stand_in; /* serves as `config` while the configuration has none */
-    enum standing standing;
     struct service_state *state;
     uint32_t index; /* of `state` */
+    enum standing standing;
     struct sched_service sched;
     struct service_share share;
     struct backend **backends; /* as in `config`: the directors, then the sorters */

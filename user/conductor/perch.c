@@ -54,9 +54,10 @@ void perch_close(struct conductor *conductor)
     if (!chimes)
         return;
 
-    AUTO_CLOSE int fd = event_get_fd(chimes);
+    int fd = event_get_fd(chimes);
 
     event_free(chimes);
+    close(fd);
 }
 
 void perch_note_arrival(struct conductor *conductor, const struct arrival *arrival)
