@@ -20,6 +20,8 @@ HOLD_SECONDS = 3600
 SETTLE_SECONDS = 6
 ADOPTIONS = 3
 SERVICES, BACKENDS_EACH = 1000, 10
+BACKLOG = "bare packets, with a backlog"
+STOPPED_SECONDS, RUNNING_SECONDS = 0.006, 0.001
 METRICS = "127.0.0.1:9100"
 
 
@@ -104,9 +106,21 @@ def scheduler(contest: Contest) -> None:
     *others, own = sorted(os.sched_getaffinity(0))
     os.sched_setaffinity(bed.pids[0], {own})
     os.sched_setaffinity(0, others or {own})
-    for round, label, load in contest.turns({"bare packets": "packets", "sockets": "connect"}):
+
+    def hold_back(load: "subprocess.Popen[str]") -> Figures:
+        """One generator cannot outrun the scheduler, so this lets work pile up as if it did."""
+        while label == BACKLOG and load.poll() is None:
+            bed.freeze()
+            time.sleep(STOPPED_SECONDS)
+            bed.thaw()
+            time.sleep(RUNNING_SECONDS)
+        return {}
+
+    loads = {"bare packets": "packets", BACKLOG: "packets", "sockets": "connect"}
+    for round, label, load in contest.turns(loads):
         with contest.attempt(label):
-            figures = run_load(bed, replace(contest.workload, load=load), seconds, within=sampler)
+            workload = replace(contest.workload, load=load)
+            figures = run_load(bed, workload, seconds, hold_back, within=sampler)
             script = output_of(["perf", "script", "--fields", "ip,sym", "--input", samples])
             stacks = script.strip().split("\n\n")
             if not (share := sum("net_rx_action" in stack for stack in stacks) / len(stacks)):
