@@ -107,7 +107,8 @@ void confirm_relay_reset(struct ticket *ticket, enum ending ending)
     struct topology *topology = &ticket->service->conductor->topology;
     struct backend *backend = ticket_target(ticket);
     struct relay_backend_end end;
-    bool can_ask = path_of(backend)->detour == NO_DETOUR && !backend->path.translated &&
+    bool can_ask = path_of(backend)->detour == NO_DETOUR &&
+                   !backend->path.nat_checks[POOL_TCP].translated &&
                    relay_describe_backend(ticket->relay, &end);
     struct way way = can_ask ? topology_way(topology, &end.tuple.local, &end.tuple.remote)
                              : (struct way){.hop = 0};

@@ -28,8 +28,9 @@ struct source {
 };
 
 struct nat_check {
+    bool translated; /* by a NAT rule */
     uint32_t firewall_epoch;
-    uint64_t due;
+    uint64_t due; /* 0 before the first */
 };
 
 /* How a backend is reached. Worked out on first use, and again after the network changes. */
@@ -38,10 +39,8 @@ struct path {
     size_t source_count;
     size_t turn;
     enum detour detour;
-    bool binds;      /* the kernel would choose another source */
-    bool loops;      /* it is the backend's own service */
-    bool translated; /* by a NAT rule */
-    bool udp_translated;
+    bool binds; /* the kernel would choose another source */
+    bool loops; /* it is the backend's own service */
     uint32_t epoch;
     struct nat_check nat_checks[POOL_KINDS];
     uint64_t answered_at;   /* the last connect that is known to have worked */

@@ -98,13 +98,15 @@ const struct path *path_of(struct backend *backend)
 enum detour path_detour(struct backend *backend)
 {
     const struct path *path = path_of(backend);
-    bool udp_only = path->udp_translated && !path->nat_checks[POOL_TCP].due;
+    /* A backend that has had only UDP is judged by that. */
+    const struct nat_check *nat =
+        &path->nat_checks[path->nat_checks[POOL_TCP].due ? POOL_TCP : POOL_UDP];
 
     if (backend->config.send_proxy != PROXY_NONE)
         return DETOUR_PROXY;
     if (path->detour == NO_DETOUR && backend->service->conductor->now < path->blocked_until)
         return DETOUR_BLOCKED;
-    return path->detour == NO_DETOUR && (path->translated || udp_only) ? DETOUR_NAT : path->detour;
+    return path->detour == NO_DETOUR && nat->translated ? DETOUR_NAT : path->detour;
 }
 
 static bool translates_udp(struct conntrack *conntrack, const struct address *source,
@@ -123,19 +125,18 @@ static void check_nat(struct backend *backend, bool udp)
     struct conductor *conductor = backend->service->conductor;
     struct path *path = &backend->path;
     struct nat_check *check = &path->nat_checks[udp ? POOL_UDP : POOL_TCP];
-    bool *translated = udp ? &path->udp_translated : &path->translated;
 
     if (path_of(backend)->detour != NO_DETOUR ||
         (check->firewall_epoch == conductor->topology.firewall_epoch &&
          conductor->now < check->due))
         return;
-    *translated = false;
+    check->translated = false;
     if (!conntrack_is_active(&conductor->conntrack, conductor->now))
         return;
-    *check =
-        (struct nat_check){conductor->topology.firewall_epoch, conductor->now + NAT_RECHECK_MS};
-    for (size_t i = 0; i < path->source_count && !*translated; i++)
-        *translated = (udp ? translates_udp : conntrack_translates)(
+    check->firewall_epoch = conductor->topology.firewall_epoch;
+    check->due = conductor->now + NAT_RECHECK_MS;
+    for (size_t i = 0; i < path->source_count && !check->translated; i++)
+        check->translated = (udp ? translates_udp : conntrack_translates)(
             &conductor->conntrack, &path->sources[i].address, &backend->config.endpoint);
 }
 
@@ -149,7 +150,7 @@ enum detour path_detour_for(struct backend *backend, const struct tuple *client)
     check_nat(backend, udp);
     if (!udp)
         return path_detour(backend);
-    return backend->path.udp_translated ? DETOUR_NAT : backend->path.detour;
+    return backend->path.nat_checks[POOL_UDP].translated ? DETOUR_NAT : backend->path.detour;
 }
 
 static struct source *next_source(struct backend *backend)
