@@ -146,7 +146,8 @@ show_totals() {
     gojq -sc '{connections: map(.connections) | add, served: map(.served) | add,
         errors: map(.outcomes | to_entries[]) | group_by(.key) |
             map({(.[0].key): map(.value) | add}) | add}' churn*.json
-    status_of '.services[] | "\(.name): served \(.served), \(.directors[0].failures) failures"'
+    status_of '.services[] | "\(.name): served \(.served), \(.directors[0].failures) failures, " +
+        "relayed for \(.relayed | map_values(select(. > 0)))"'
     echo "$(cat ./*.record | grep -c '^end intact') uploads intact, $EVENTS disturbances," \
         "$(daemon_resident_kb) kB resident"
 }
