@@ -87,6 +87,8 @@ echoes() {
 }
 
 @test "MPTCP falls back to plain TCP" {
+    host_sysctl client mptcp.enabled=1
+    host_sysctl backend mptcp.enabled=1
     echoes --mptcp
     prints 4 kernel_counter client MPTcpExtMPCapableFallbackSYNACK
     prints 0 kernel_counter backend MPTcpExtMPCapableSYNRX
