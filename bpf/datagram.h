@@ -39,7 +39,7 @@ OUT_OF_LINE void glimpse_record(struct __sk_buff *skb, const struct packet *pack
 OUT_OF_LINE bool track_datagram(struct __sk_buff *skb, const struct packet *packet, __u32 role,
                                 struct trail *trail)
 {
-    struct match match = match_session(&packet->tuple, role);
+    struct match match = match_session(packet->tuple, role);
     struct flow *flow = match.flow;
     __u32 count = datagram_count(skb);
     __u32 size = packet->fragment == WHOLE ? packet->transport_size : udp_length(&packet->tcp);
@@ -185,11 +185,13 @@ ALWAYS_INLINE bool read_datagram(struct __sk_buff *skb, struct packet *packet)
            (packet->fragment != WHOLE || udp_length(&packet->tcp) == packet->transport_size);
 }
 
-OUT_OF_LINE int forward_datagram(struct __sk_buff *skb, struct packet *packet, enum origin origin)
+VERIFIED_ONCE(int forward_datagram(struct __sk_buff *skb, struct packet *packet))
 {
     struct trail trail;
     __u32 role = 0;
 
+    if (!packet)
+        return TC_ACT_UNSPEC;
     if (packet->fragment != LATER_FRAGMENT && read_datagram(skb, packet))
         role = role_of(packet->tuple.local_port) & (PORT_LISTEN_UDP | PORT_SOURCE);
     if ((!role && packet->fragment == WHOLE) ||
@@ -209,7 +211,7 @@ OUT_OF_LINE int forward_datagram(struct __sk_buff *skb, struct packet *packet, e
         return TC_ACT_SHOT;
     if (fits_hop(skb, packet, trail.hop,
                  skb->gso_size ? skb->gso_size + UDP_HEADER_SIZE : packet->transport_size))
-        return deliver(skb, packet, trail.hop, &trail.to.remote, origin);
+        return deliver(skb, packet, trail.hop, &trail.to.remote);
     report_oversize(skb, packet, &trail);
     return TC_ACT_SHOT;
 }

@@ -23,12 +23,6 @@
  */
 #define SCRUBBED 0x5054
 
-enum origin {
-    FROM_DEVICE,
-    FROM_LOOPBACK, /* a local socket sent it */
-    FROM_DAEMON,
-};
-
 ALWAYS_INLINE int deliver_locally(struct __sk_buff *skb, bool ipv6, const struct address *to)
 {
     __be32 loopback = bpf_htonl(INADDR_LOOPBACK);
@@ -85,7 +79,7 @@ ALWAYS_INLINE bool fits_hop(struct __sk_buff *skb, const struct packet *packet, 
 }
 
 ALWAYS_INLINE int deliver(struct __sk_buff *skb, const struct packet *packet, __u32 hop_index,
-                          const struct address *to, enum origin origin)
+                          const struct address *to)
 {
     const struct hop *hop = entry_at(&hops, hop_index);
 
@@ -93,7 +87,7 @@ ALWAYS_INLINE int deliver(struct __sk_buff *skb, const struct packet *packet, __
         return TC_ACT_SHOT;
     if (hop->kind == HOP_RAW_IP)
         return (int)bpf_redirect(hop->ifindex, 0);
-    if (hop->kind == HOP_LOCAL && origin == FROM_LOOPBACK) {
+    if (hop->kind == HOP_LOCAL && packet->origin == FROM_LOOPBACK) {
         skb->tc_index = SCRUBBED;
         return (int)bpf_redirect(LOOPBACK_IFINDEX, BPF_F_INGRESS);
     }

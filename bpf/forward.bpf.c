@@ -10,8 +10,7 @@
 
 #define VLAN_ID_MASK 0xfff
 
-ALWAYS_INLINE int translate(struct __sk_buff *skb, struct packet *packet, const struct match *match,
-                            enum origin origin)
+ALWAYS_INLINE int translate(struct __sk_buff *skb, struct packet *packet, const struct match *match)
 {
     const struct flow *flow = match->flow;
     const struct return_path *path = match->path;
@@ -20,7 +19,7 @@ ALWAYS_INLINE int translate(struct __sk_buff *skb, struct packet *packet, const 
     if (!rewrite_segment(skb, packet, to, flow->plan.flips, !path) ||
         !translate_options(skb, packet, &flow->plan, !path))
         return TC_ACT_SHOT;
-    return deliver(skb, packet, path ? flow->client.hop : flow->backend.hop, &to->remote, origin);
+    return deliver(skb, packet, path ? flow->client.hop : flow->backend.hop, &to->remote);
 }
 
 /*
@@ -93,7 +92,7 @@ ALWAYS_INLINE enum fate track_later_fragment(const struct packet *packet, struct
 }
 
 ALWAYS_INLINE enum fate fate_of(struct __sk_buff *skb, const struct packet *packet,
-                                const struct match *match, enum origin origin)
+                                const struct match *match)
 {
     struct flow *flow = match->flow;
 
@@ -108,7 +107,7 @@ ALWAYS_INLINE enum fate fate_of(struct __sk_buff *skb, const struct packet *pack
         return FATE_PASS;
     if (!flow)
         return match->path ? FATE_REPORT : FATE_PASS;
-    if (origin == FROM_DAEMON)
+    if (packet->origin == FROM_DAEMON)
         return flow->state == FLOW_CONNECTING && !match->path ? FATE_FORWARD : FATE_DROP;
     if (!arrived_plausibly(skb, flow, !match->path))
         return FATE_DROP;
@@ -116,22 +115,24 @@ ALWAYS_INLINE enum fate fate_of(struct __sk_buff *skb, const struct packet *pack
                        : track_client(skb, packet, flow);
 }
 
-OUT_OF_LINE int forward_segment(struct __sk_buff *skb, struct packet *packet, __u32 role,
-                                enum origin origin)
+VERIFIED_ONCE(int forward_segment(struct __sk_buff *skb, struct packet *packet, __u32 role))
 {
-    struct match match = match_connection(&packet->tuple, role);
-    enum fate fate = fate_of(skb, packet, &match, origin);
+    if (!packet)
+        return TC_ACT_UNSPEC;
+
+    struct match match = match_connection(packet->tuple, role);
+    enum fate fate = fate_of(skb, packet, &match);
 
     if (fate == FATE_FORWARD && match.flow) {
         watch_size(skb, packet, &match);
-        return translate(skb, packet, &match, origin);
+        return translate(skb, packet, &match);
     }
     if (fate == FATE_REPORT && match.path) {
         pass_answer_on(skb, packet, match.path);
         /* With its flow gone, the tuple may be in use by one of the host's own sockets. */
         return match.flow ? TC_ACT_SHOT : TC_ACT_UNSPEC;
     }
-    if (fate != FATE_PASS || origin == FROM_DAEMON)
+    if (fate != FATE_PASS || packet->origin == FROM_DAEMON)
         return TC_ACT_SHOT;
     if (role & PORT_LISTEN && packet->fragment == WHOLE && tcp_opens(&packet->tcp)) {
         sighting_record(skb, packet);
@@ -150,32 +151,32 @@ ALWAYS_INLINE bool parse_frame(struct __sk_buff *skb, __u32 link_size, struct pa
 
 ALWAYS_INLINE int forward(struct __sk_buff *skb, __u32 link_size, enum origin origin)
 {
-    struct packet packet;
+    struct packet packet = {.origin = origin};
 
     if (!parse_frame(skb, link_size, &packet))
         return TC_ACT_UNSPEC;
     if (packet.tuple.protocol == (packet.ipv6 ? IPPROTO_ICMPV6 : IPPROTO_ICMP))
-        return forward_icmp(skb, &packet, origin);
+        return forward_icmp(skb, &packet);
     if (packet.tuple.protocol == IPPROTO_UDP)
-        return forward_datagram(skb, &packet, origin);
+        return forward_datagram(skb, &packet);
     if (packet.tuple.protocol != IPPROTO_TCP || !read_transport(skb, &packet))
         return TC_ACT_UNSPEC;
 
     __u32 role = role_of(packet.tuple.local_port) & (PORT_LISTEN | PORT_SOURCE);
 
-    return role ? forward_segment(skb, &packet, role, origin) : TC_ACT_UNSPEC;
+    return role ? forward_segment(skb, &packet, role) : TC_ACT_UNSPEC;
 }
 
-ALWAYS_INLINE int carry_injected(struct __sk_buff *skb, enum injection injection, __u32 hop_index)
+OUT_OF_LINE int carry_injected(struct __sk_buff *skb, enum injection injection, __u32 hop_index)
 {
     const struct hop *hop = entry_at(&hops, hop_index);
-    struct packet packet;
+    struct packet packet = {.origin = FROM_DAEMON};
 
     if (!hop || !parse_frame(skb, ETH_HLEN, &packet))
         return TC_ACT_SHOT;
     if (injection == INJECT_HAND_BACK && hop->kind != HOP_LOCAL)
         return (int)bpf_redirect(hop->ifindex, BPF_F_INGRESS);
-    return deliver(skb, &packet, hop_index, &packet.tuple.local, FROM_DAEMON);
+    return deliver(skb, &packet, hop_index, &packet.tuple.local);
 }
 
 SEC("tc")

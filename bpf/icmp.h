@@ -79,12 +79,12 @@ ALWAYS_INLINE bool rewrite_error(struct __sk_buff *skb, struct packet *outer, st
            (!outer->ipv6 || fix_checksum(skb, checksum, addresses, BPF_F_PSEUDO_HDR));
 }
 
-OUT_OF_LINE int forward_icmp(struct __sk_buff *skb, struct packet *outer, enum origin origin)
+VERIFIED_ONCE(int forward_icmp(struct __sk_buff *skb, struct packet *outer))
 {
     struct icmp_header icmp;
     struct packet *quoted = entry_at(&quotations, 0);
 
-    if (!quoted || outer->fragment != WHOLE ||
+    if (!quoted || !outer || outer->fragment != WHOLE ||
         bpf_skb_load_bytes(skb, outer->transport_offset, &icmp, sizeof(icmp)) ||
         !icmp_is_error(&icmp, outer->ipv6) ||
         !parse_ip(skb, outer->transport_offset + sizeof(icmp), outer->ipv6, quoted) ||
@@ -127,6 +127,5 @@ OUT_OF_LINE int forward_icmp(struct __sk_buff *skb, struct packet *outer, enum o
         report_flow(REPORT_CLOSED, to, flow);
     if (!rewrite_error(skb, outer, quoted, to, match.path && flow->plan.flips & FLIP_SEQUENCE))
         return TC_ACT_SHOT;
-    return deliver(skb, outer, match.path ? flow->client.hop : flow->backend.hop, &to->remote,
-                   origin);
+    return deliver(skb, outer, match.path ? flow->client.hop : flow->backend.hop, &to->remote);
 }

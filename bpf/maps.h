@@ -22,6 +22,15 @@
  */
 #define OUT_OF_LINE static __noinline __attribute__((unused))
 
+/*
+ * The verifier checks a global function once, and a static one for every path through its callers.
+ * In return, any pointer but the context counts as possibly NULL. On Linux 6.1, what it points to
+ * must be initialised, and cannot be a map's key.
+ */
+#define VERIFIED_ONCE(declaration)                                                                 \
+    declaration;                                                                                   \
+    __noinline declaration
+
 #define SIZED_BY_DAEMON 1
 #define RING_SIZE (4 << 20)
 #define SIGHTINGS 64

@@ -38,14 +38,16 @@ ALWAYS_INLINE struct match match_in(void *flow_map, void *return_map, const stru
     return match;
 }
 
-ALWAYS_INLINE struct match match_connection(const struct tuple *tuple, __u32 role)
+/* These two copy the tuple, since a global function's argument cannot be a key. */
+ALWAYS_INLINE struct match match_connection(struct tuple tuple, __u32 role)
 {
-    return match_in(&flows, &returns, tuple, role & PORT_LISTEN, role & PORT_SOURCE);
+    return match_in(&flows, &returns, &tuple, role & PORT_LISTEN, role & PORT_SOURCE);
 }
 
-ALWAYS_INLINE struct match match_session(const struct tuple *tuple, __u32 role)
+ALWAYS_INLINE struct match match_session(struct tuple tuple, __u32 role)
 {
-    return match_in(&sessions, &session_returns, tuple, role & PORT_LISTEN_UDP, role & PORT_SOURCE);
+    return match_in(&sessions, &session_returns, &tuple, role & PORT_LISTEN_UDP,
+                    role & PORT_SOURCE);
 }
 
 /* Routes may be asymmetric, so this rejects only the devices that a packet cannot have used. */

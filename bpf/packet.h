@@ -59,6 +59,12 @@ enum fragment {
     LATER_FRAGMENT,
 };
 
+enum origin {
+    FROM_DEVICE,
+    FROM_LOOPBACK, /* a local socket sent it */
+    FROM_DAEMON,
+};
+
 struct packet {
     union ip_header ip;
     struct tuple tuple;
@@ -70,6 +76,7 @@ struct packet {
     __u16 fragment_offset;
     __u16 last_fragment_offset; /* 0 in any other packet */
     enum fragment fragment;
+    enum origin origin; /* set by the forwarder, not by parsing */
     bool ipv6;
 } __attribute__((aligned(8)));
 

@@ -180,7 +180,10 @@ ALWAYS_INLINE enum fate track_client_syn(const struct packet *packet, struct flo
     if (flow_has_ended(state)) {
         if (repeated)
             return FATE_DROP;
-        flow_delete_if_ended(flow, &packet->tuple);
+
+        struct tuple key = packet->tuple;
+
+        flow_delete_if_ended(flow, &key);
         return FATE_PASS;
     }
     /* The gate drops it. If the daemon has died, the stack refuses it instead. */
