@@ -16,8 +16,6 @@
  */
 #define SAME_ATTEMPT_NS (10 * NS_PER_MS)
 
-int has_fast_open_option(struct __sk_buff *skb, __u32 tcp, __u32 size);
-
 /* Or clang merges two loads into one through a computed pointer, which a context forbids. */
 ALWAYS_INLINE __be32 loaded(__be32 field)
 {
@@ -84,7 +82,7 @@ int penstock_screen(struct bpf_sk_lookup *context)
     return SK_DROP;
 }
 
-__noinline int has_fast_open_option(struct __sk_buff *skb, __u32 tcp, __u32 size)
+VERIFIED_ONCE(int has_fast_open_option(struct __sk_buff *skb, __u32 tcp, __u32 size))
 {
     __u32 at = sizeof(struct tcp_header);
     __u8 option[2];

@@ -10,8 +10,6 @@
 #define VERDICT_DRAINING (ADMITTED + 1)
 #define VERDICT_CONTENDED (ADMITTED + 2)
 
-__u32 guard_take(struct guard_claim *claim);
-
 /* What guard_take() would say, without taking anything. */
 ALWAYS_INLINE __u32 guard_judge(const struct guard *guard, const struct address *client)
 {
@@ -31,8 +29,8 @@ ALWAYS_INLINE bool verdict_is_full(__u32 verdict)
     return verdict < ADMITTED && verdict != REFUSAL_DENIED;
 }
 
-/* Takes all of the places or none. Global, so that the verifier checks its loops only once. */
-__noinline __u32 guard_take(struct guard_claim *claim)
+/* Takes all of the places or none. */
+VERIFIED_ONCE(__u32 guard_take(struct guard_claim *claim))
 {
     struct guard guard;
     enum refusal refusal = REFUSAL_CLIENT_FULL;

@@ -3,8 +3,6 @@
 
 #include "guard_places.h"
 
-int socket_count_client(__u64 cookie);
-
 ALWAYS_INLINE __u64 guard_client_mark(const struct tuple *tuple)
 {
     return (__u64)tuple->remote_port << 32 | tuple->remote.word[3];
@@ -18,6 +16,25 @@ ALWAYS_INLINE void raise_peak(struct guard_state *state, __u32 open)
         if (peak >= open || __sync_val_compare_and_swap(&state->peak, peak, open) == peak)
             return;
     }
+}
+
+/* Counts it toward MaxPerClient, whatever the limit. */
+VERIFIED_ONCE(int socket_count_client(__u64 cookie))
+{
+    struct guard_connection *connection = bpf_map_lookup_elem(&guard_sockets, &cookie);
+    const __u64 holder = cookie << 1;
+
+    if (!connection || READ_ONCE(connection->holder) != holder)
+        return 0;
+
+    struct address client = connection->tuple.remote;
+    __u32 service = connection->service;
+
+    if (client_take(service, &client, UNLIMITED, GUARD_STEP) == TAKE_DONE &&
+        __sync_val_compare_and_swap(&connection->holder, holder,
+                                    holder | GUARD_COUNTS_FOR_CLIENT) != holder)
+        client_release(service, &client, GUARD_STEP);
+    return 0;
 }
 
 /* Makes the claim's places the socket's, or else gives them back. */
@@ -35,25 +52,6 @@ ALWAYS_INLINE bool socket_track(const struct guard *guard, __u64 cookie,
         socket_count_client(cookie);
     raise_peak(guard->state, __sync_fetch_and_add(&guard->state->open, 1) + 1);
     return true;
-}
-
-/* Counts it toward MaxPerClient, whatever the limit. */
-__noinline int socket_count_client(__u64 cookie)
-{
-    struct guard_connection *connection = bpf_map_lookup_elem(&guard_sockets, &cookie);
-    const __u64 holder = cookie << 1;
-
-    if (!connection || READ_ONCE(connection->holder) != holder)
-        return 0;
-
-    struct address client = connection->tuple.remote;
-    __u32 service = connection->service;
-
-    if (client_take(service, &client, UNLIMITED, GUARD_STEP) == TAKE_DONE &&
-        __sync_val_compare_and_swap(&connection->holder, holder,
-                                    holder | GUARD_COUNTS_FOR_CLIENT) != holder)
-        client_release(service, &client, GUARD_STEP);
-    return 0;
 }
 
 ALWAYS_INLINE bool socket_seize(struct guard_connection *connection, __u64 holder)

@@ -1,7 +1,4 @@
-/*
- * Edits to TCP options. The functions are global so that the verifier checks each once, and not
- * once for every path through its callers.
- */
+/* Edits to TCP options. */
 #pragma once
 
 #include "rewrite.h"
@@ -19,12 +16,8 @@ enum option_edit {
     EDIT_FLIP_SACK = 1 << 19,
 };
 
-int patch_byte(struct __sk_buff *skb, __u32 tcp, __u32 at, __u32 keep, __u32 toggle);
-int edit_next_option(struct __sk_buff *skb, __u32 tcp, __u32 at, __u32 end, __u32 edits);
-int edit_options(struct __sk_buff *skb, __u32 tcp, __u32 end, __u32 edits);
-
 /* The byte at `at` in the TCP header becomes (byte & keep) ^ toggle. */
-__noinline int patch_byte(struct __sk_buff *skb, __u32 tcp, __u32 at, __u32 keep, __u32 toggle)
+VERIFIED_ONCE(int patch_byte(struct __sk_buff *skb, __u32 tcp, __u32 at, __u32 keep, __u32 toggle))
 {
     __u8 before;
 
@@ -80,7 +73,8 @@ ALWAYS_INLINE int edit_option(struct __sk_buff *skb, __u32 tcp, __u32 at, const 
 }
 
 /* Returns where the following option starts, or -1. Like the receiver, it stops at a bad one. */
-__noinline int edit_next_option(struct __sk_buff *skb, __u32 tcp, __u32 at, __u32 end, __u32 edits)
+VERIFIED_ONCE(int edit_next_option(struct __sk_buff *skb, __u32 tcp, __u32 at, __u32 end,
+                                   __u32 edits))
 {
     __u8 option[2];
 
@@ -93,7 +87,7 @@ __noinline int edit_next_option(struct __sk_buff *skb, __u32 tcp, __u32 at, __u3
     return edit_option(skb, tcp, at, option, edits) ? -1 : (int)(at + option[1]);
 }
 
-__noinline int edit_options(struct __sk_buff *skb, __u32 tcp, __u32 end, __u32 edits)
+VERIFIED_ONCE(int edit_options(struct __sk_buff *skb, __u32 tcp, __u32 end, __u32 edits))
 {
     int at = sizeof(struct tcp_header);
 

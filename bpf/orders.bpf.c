@@ -135,9 +135,7 @@ ALWAYS_INLINE enum outcome change_client(const struct order *order)
                     order->verb == ORDER_TAKE_CLIENT ? service->max_per_client : UNLIMITED, step));
 }
 
-int obey(__u32 index);
-
-__noinline int obey(__u32 index)
+VERIFIED_ONCE(int obey(__u32 index))
 {
     struct order *order = entry_at(&orders, index);
 

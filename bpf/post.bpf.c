@@ -4,9 +4,7 @@
  */
 #include "maps.h"
 
-int post_letter(struct __sk_buff *skb, __u32 index);
-
-__noinline int post_letter(struct __sk_buff *skb, __u32 index)
+VERIFIED_ONCE(int post_letter(struct __sk_buff *skb, __u32 index))
 {
     const struct letter *letter = entry_at(&outbox, index);
 

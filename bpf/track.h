@@ -181,7 +181,7 @@ ALWAYS_INLINE enum fate track_client_syn(const struct packet *packet, struct flo
         if (repeated)
             return FATE_DROP;
 
-        struct tuple key = packet->tuple;
+        struct tuple key = packet->tuple; /* VERIFIED_ONCE's argument cannot be a key. */
 
         flow_delete_if_ended(flow, &key);
         return FATE_PASS;
