@@ -171,7 +171,7 @@ static void describes_the_defaults(void **state)
                    "\"check_host\":\"auto\",\"check_status\":\"200-399\","
                    "\"check_interval_ms\":2000,\"check_down_interval_ms\":\"auto\","
                    "\"check_timeout_ms\":2000,\"check_rise\":2,\"check_fall\":3,"
-                   "\"check_jitter\":10,\"check_stall_ms\":30000,\"check_passive\":true,"
+                   "\"check_jitter\":10,\"check_stall_ms\":\"unlimited\",\"check_passive\":true,"
                    "\"on_down\":\"keep\",\"agent_port\":\"none\",\"agent_interval_ms\":2000,"
                    "\"agent_send\":\"none\"}");
 }

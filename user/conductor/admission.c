@@ -12,6 +12,7 @@
 #include "conductor/path.h"
 #include "conductor/proxied.h"
 #include "conductor/relay_lane.h"
+#include "conductor/relay_watch.h"
 #include "conductor/reports.h"
 #include "conductor/service.h"
 #include "conductor/ticket.h"
@@ -290,7 +291,7 @@ void admission_on_known_client(struct ticket *ticket)
         admission_wait(ticket);
         if (ticket->opening->queued &&
             service->config->queue_timeout > service->config->probe_after)
-            relay_lane_keep_alive(ticket);
+            relay_watch_keep_alive(ticket);
     }
 }
 

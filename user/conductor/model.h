@@ -11,6 +11,7 @@
 #include "conductor/pool.h"
 #include "conductor/view.h"
 #include "fleet/share.h"
+#include "health/state.h"
 #include "kernel/inject.h"
 #include "kernel/port_pool.h"
 #include "kernel/topology.h"
@@ -19,6 +20,7 @@
 #include "sched/pace.h"
 #include "sched/scheduler.h"
 #include "sched/tuner.h"
+#include "udp/state.h"
 
 /* One of the addresses that connections to a backend come from. */
 struct source {
@@ -53,25 +55,6 @@ struct backend_key {
     struct endpoint endpoint;
     uint32_t sorter;
     uint32_t tag; /* of the name, where the address does not tell it from another; else 0 */
-};
-
-/* What checks have shown. It holds no pointer, since a successor takes it over as it is. */
-struct fitness {
-    uint64_t checks_failed;
-    uint32_t streak;          /* of results that speak against `down` as it is */
-    uint32_t failed_connects; /* in a row */
-    bool down;
-    bool hung;    /* down by the evidence of its connections alone */
-    bool checked; /* until then, one failure is enough */
-    char detail[HEALTH_DETAIL_SIZE];
-};
-
-/* What one walk over the tickets has seen of a backend that is too full to be checked. */
-struct evidence {
-    uint32_t walk; /* 0: none is wanted */
-    uint32_t connections;
-    uint32_t unanswered;
-    bool has_spoken;
 };
 
 #define HOST_ADDRESSES_MAX 256
@@ -266,16 +249,6 @@ struct ticket {
     bool counts_for_client : 1;
     bool answer_noted : 1; /* of a session */
     bool has_resting_fd : 1;
-};
-
-struct sessions {
-    struct session *by_client;
-    struct inbox *inbox;
-    size_t held_bytes;
-    unsigned sockets;
-    uint32_t generation;
-    uint64_t refusals_spent_until;
-    bool behind; /* the last read of a listener left more */
 };
 
 /* A paced walk over all tickets. */

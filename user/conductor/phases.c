@@ -7,6 +7,7 @@
 #include "conductor/kernel_lane.h"
 #include "conductor/proxied.h"
 #include "conductor/relay_lane.h"
+#include "conductor/relay_watch.h"
 #include "conductor/ticket.h"
 #include "udp/session.h"
 
@@ -21,7 +22,7 @@ void phases_on_timer(struct timer *timer)
         [PHASE_ANSWERED] = flow_watch_on_answered_timer,
         [PHASE_FORWARDED] = flow_watch_on_idle_timer,
         [PHASE_DIALING] = relay_lane_on_dial_timer,
-        [PHASE_RELAYING] = relay_lane_on_relay_timer,
+        [PHASE_RELAYING] = relay_watch_on_timer,
         [PHASE_CONFIRMING] = confirm_on_repeat_timer,
         [PHASE_HOLDING] = ticket_finish,
     };

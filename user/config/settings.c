@@ -96,7 +96,7 @@ const struct setting settings[] = {
      .help = "failures in a row that put it down"},
     {"CheckJitter", BACKEND(check_jitter, percent_type, "10%"), .bounds.most = 100, LIVE,
      .help = "how much the interval varies"},
-    {"CheckStall", BACKEND(check_stall, duration_type, "30s"), POSITIVE, OR_UNLIMITED, LIVE,
+    {"CheckStall", BACKEND(check_stall, duration_type, "unlimited"), POSITIVE, OR_UNLIMITED, LIVE,
      .help = "how long it may be full and silent"},
     {"CheckPassive", BACKEND(check_passive, switch_type, "yes"), LIVE,
      .help = "count clients' failed connects too"},

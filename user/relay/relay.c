@@ -134,6 +134,11 @@ void relay_send_first(struct relay *relay, const char *bytes, size_t size)
         (struct pump){.stuck = memcpy(must_calloc(size, 1), bytes, size), .size = (uint32_t)size};
 }
 
+int relay_connect_error(const struct relay *relay)
+{
+    return relay->connect_error;
+}
+
 void relay_cancel_connect(struct relay *relay)
 {
     close_end(&relay->backend);

@@ -7,6 +7,7 @@
 
 #include "base/address.h"
 #include "relay/pump.h"
+#include "relay/sockets.h"
 
 /* Keep-alive probes that go unanswered before a peer counts as gone, on either lane. */
 #define PROBES_MAX 5
@@ -45,24 +46,6 @@ unsigned relays_busy_threads(const struct relays *relays);
 /* Call when `epoll_fd` is readable. */
 void relays_run(struct relays *relays);
 
-/* Returns a TCP socket with the relay's options, or -errno. */
-int relay_socket(int family);
-
-struct destination {
-    struct endpoint endpoint;
-    const char *socket_path;      /* in place of the endpoint, or NULL */
-    const struct address *source; /* or NULL */
-};
-
-/* Returns such a socket that has begun to connect, or -errno. */
-int relay_dial(const struct destination *destination);
-/* The same, but its ACKs, even the handshake's, wait for bytes to go with until TCP_QUICKACK. */
-int relay_dial_to_speak(const struct destination *destination);
-/* Returns a non-blocking UDP socket that is connected to the endpoint, or -errno. */
-int relay_dial_udp(const struct destination *destination);
-/* Whether a failure to connect is this host's, and says nothing of the other end. */
-bool relay_is_short_of_resources(int error);
-
 /* Takes the descriptor over. On failure, closes it and returns NULL. */
 struct relay *relay_open(struct relays *relays, int client_fd, void *owner);
 /* Resets whichever connection has not closed in order. */
@@ -79,6 +62,8 @@ void relay_skip(struct relay *relay, size_t size);
 int relay_connect(struct relay *relay, const struct destination *destination);
 /* On RELAY_CONNECTED: the backend gets these bytes ahead of the client's. */
 void relay_send_first(struct relay *relay, const char *bytes, size_t size);
+/* On RELAY_CONNECT_FAILED: why, as -errno. */
+int relay_connect_error(const struct relay *relay);
 void relay_cancel_connect(struct relay *relay);
 void relay_keep_alive(const struct relay *relay, uint32_t idle_ms, uint32_t interval_ms);
 

@@ -59,6 +59,7 @@ static void on_dial_ended(struct relay *relay, int error)
     /* These two come from a backend that took the connection and has ended it already. */
     if (error && error != ECONNRESET && error != EPIPE) {
         relay_cancel_connect(relay);
+        relay->connect_error = -error;
         tell(relay, RELAY_CONNECT_FAILED);
         return;
     }

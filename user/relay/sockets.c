@@ -1,11 +1,11 @@
-/* Making the sockets that the relay and the checks use. */
+#include "relay/sockets.h"
+
 #include <netinet/tcp.h>
 #include <stdio.h>
 #include <sys/un.h>
 #include <unistd.h>
 
 #include "base/socket.h"
-#include "relay/relay.h"
 
 int relay_socket(int family)
 {

@@ -35,6 +35,7 @@ struct relay {
     bool holds_acks; /* to the backend, until it has the first bytes and has answered */
     bool finished;
     enum relay_stage stage;
+    int connect_error;
 };
 
 struct relay *relay_new(struct relays *relays, void *owner);

@@ -1,0 +1,22 @@
+/* Making the sockets that the relay and the checks use. */
+#pragma once
+
+#include "base/address.h"
+
+/* Returns a TCP socket with the relay's options, or -errno. */
+int relay_socket(int family);
+
+struct destination {
+    struct endpoint endpoint;
+    const char *socket_path;      /* in place of the endpoint, or NULL */
+    const struct address *source; /* or NULL */
+};
+
+/* Returns such a socket that has begun to connect, or -errno. */
+int relay_dial(const struct destination *destination);
+/* The same, but its ACKs, even the handshake's, wait for bytes to go with until TCP_QUICKACK. */
+int relay_dial_to_speak(const struct destination *destination);
+/* Returns a non-blocking UDP socket that is connected to the endpoint, or -errno. */
+int relay_dial_udp(const struct destination *destination);
+/* Whether a failure to connect is this host's, and says nothing of the other end. */
+bool relay_is_short_of_resources(int error);
