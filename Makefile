@@ -40,10 +40,11 @@ SHELL_FILES = $(sort $(shell grep -rlIP '^\x23!/.*\b(sh|bash)$$' .ci tests tools
 
 export PENSTOCK_BUILD := $(abspath $(BUILD))
 export PENSTOCK_KERNELS ?= $(PENSTOCK_BUILD)/kernels
+export PENSTOCK_PREVIOUS ?= $(PENSTOCK_BUILD)/previous
 
 .PHONY: all clean test-programs fuzz-programs sanitized fuzzers demo demo-fleet bench test test-kernels soak \
 	bench-auto fuzz lint lint-format lint-tidy lint-shell lint-python format deps check-packages \
-	install uninstall deb test-install bench-scheduler
+	install uninstall deb test-install bench-scheduler previous
 .DELETE_ON_ERROR:
 
 all: $(BUILD)/penstockd $(BUILD)/penstock $(BUILD)/list-keys
@@ -82,6 +83,10 @@ sanitized:
 fuzzers:
 	$(MAKE) BUILD=$(BUILD)/fuzz CC=$(CLANG) CFLAGS='$(SANITIZE) -fsanitize=fuzzer-no-link' \
 		fuzz-programs
+
+# The version that the tests upgrade from.
+previous:
+	@tests/upgrade/build-previous $(PENSTOCK_PREVIOUS)
 
 $(CORE): $(CORE_OBJECTS)
 	$(RM) $@
