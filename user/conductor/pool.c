@@ -244,3 +244,48 @@ void pool_give(struct tickets *tickets, struct ticket *ticket)
     link_free_seat(chunk, (ticket->id - chunk->rows[0].first_id) / POOL_KINDS);
     pool_disembody(tickets, ticket);
 }
+
+static bool is_due_after(const struct ticket *ticket, const struct ticket *other)
+{
+    return ticket->timer.node.key > other->timer.node.key;
+}
+
+/* Those that linger briefly come in order too, so each search begins where the last one ended. */
+static void insert_lingering(struct pool *pool, struct ticket *ticket)
+{
+    struct ticket **link = pool->last_inserted && !is_due_after(pool->last_inserted, ticket)
+                               ? &pool->last_inserted->next
+                               : &pool->oldest_lingering;
+
+    while (!is_due_after(*link, ticket))
+        link = &(*link)->next;
+    ticket->next = *link;
+    *link = pool->last_inserted = ticket;
+}
+
+static void append_lingering(struct pool *pool, struct ticket *ticket)
+{
+    pool->newest_lingering->next = ticket;
+    pool->newest_lingering = ticket;
+}
+
+void pool_add_lingering(struct pool *pool, struct ticket *ticket)
+{
+    if (!pool->lingering++)
+        pool->oldest_lingering = pool->newest_lingering = ticket;
+    else if (is_due_after(pool->newest_lingering, ticket))
+        insert_lingering(pool, ticket);
+    else
+        append_lingering(pool, ticket);
+}
+
+struct ticket *pool_pop_lingering(struct pool *pool)
+{
+    struct ticket *ticket = pool->oldest_lingering;
+
+    pool->oldest_lingering = ticket->next;
+    pool->lingering--;
+    if (pool->last_inserted == ticket)
+        pool->last_inserted = NULL;
+    return ticket;
+}

@@ -43,6 +43,7 @@ struct pool {
     uint32_t count;
     struct ticket *oldest_lingering;
     struct ticket *newest_lingering;
+    struct ticket *last_inserted; /* ahead of the newest, or NULL */
     uint32_t lingering;
 };
 
@@ -72,6 +73,10 @@ struct ticket *pool_take(struct tickets *tickets, enum pool_kind kind);
 struct ticket *pool_take_id(struct tickets *tickets, uint32_t id);
 void pools_relink(struct tickets *tickets);
 void pool_give(struct tickets *tickets, struct ticket *ticket);
+
+/* Lingering tickets form a list, in the order of the deadlines in their idle timers. */
+void pool_add_lingering(struct pool *pool, struct ticket *ticket);
+struct ticket *pool_pop_lingering(struct pool *pool);
 
 /* A ticket's memory, apart from its seat. It reads as PHASE_FREE until it is used again or shrunk.
  */
