@@ -50,7 +50,7 @@ static void write_parts(struct json_writer *writer, const struct manner *manner,
 {
     write_open(writer, figure->status, '{');
     for (size_t i = 0; i < figure->part_count; i++)
-        if (!is_left_out(manner, figure, view, i))
+        if (figure->parts[i].name && !is_left_out(manner, figure, view, i))
             write_number(writer, figure->parts[i].name, figure_value(figure, view, i));
     write_close(writer, '}');
 }
