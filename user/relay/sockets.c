@@ -25,7 +25,10 @@ static int connect_by_path(int fd, const char *path)
     struct sockaddr_un address = {.sun_family = AF_UNIX};
 
     snprintf(address.sun_path, sizeof(address.sun_path), "%s", path);
-    return connect(fd, (struct sockaddr *)&address, sizeof(address)) ? -errno : 0;
+    if (connect(fd, (struct sockaddr *)&address, sizeof(address)) == 0)
+        return 0;
+    /* On other sockets, EAGAIN means that this host has no port left. */
+    return errno == EAGAIN ? -EBUSY : -errno;
 }
 
 static int start_connect(int fd, const struct endpoint *backend, const struct address *source)
@@ -89,5 +92,17 @@ int relay_dial_udp(const struct destination *destination)
 
 bool relay_is_short_of_resources(int error)
 {
-    return error == -EMFILE || error == -ENFILE || error == -ENOMEM || error == -ENOSPC;
+    switch (-error) {
+    case EMFILE:
+    case ENFILE:
+    case ENOMEM:
+    case ENOBUFS:       /* socket memory, or the neighbour table */
+    case ENOSPC:        /* epoll watches */
+    case EADDRNOTAVAIL: /* TCP ports, or the source address itself */
+    case EADDRINUSE:    /* ports, from bind() */
+    case EAGAIN:        /* UDP ports, or the send buffer */
+        return true;
+    default:
+        return false;
+    }
 }

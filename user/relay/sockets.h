@@ -18,5 +18,9 @@ int relay_dial(const struct destination *destination);
 int relay_dial_to_speak(const struct destination *destination);
 /* Returns a non-blocking UDP socket that is connected to the endpoint, or -errno. */
 int relay_dial_udp(const struct destination *destination);
-/* Whether a failure to connect is this host's, and says nothing of the other end. */
+/*
+ * Whether a -errno from making, connecting or using a socket is this host's own shortage, and says
+ * nothing of the other end. Any other means that the backend refused or cannot be reached, except
+ * -EBUSY: a Unix socket is listening, and its accept queue is full.
+ */
 bool relay_is_short_of_resources(int error);
