@@ -5,6 +5,7 @@
 #include "base/memory.h"
 #include "conductor/backend.h"
 #include "conductor/service.h"
+#include "conductor/sweep.h"
 #include "fleet/exchange.h"
 #include "health/fitness.h"
 
@@ -108,6 +109,9 @@ void capacity_publish(struct backend *backend)
     if (backend->ramp_start)
         next = MIN(next, now + howmany(slow_start, RAMP_STEPS));
     follow_tuner(backend, now);
+    /* UDP sessions leave a backend that is out of use. */
+    if (!backend->sched.terms.out && is_out(backend) && backend->service->session_count)
+        sweep_request(conductor, SWEEP_RETIME);
     group_set_terms(&backend->sched, terms_of(backend, now));
     backend->timer.fire = on_timer;
     if (!timer_is_set(&backend->timer) || next < backend->timer.node.key)
