@@ -90,7 +90,8 @@ static bool has_wildcard(const char *pattern)
     return strpbrk(pattern, "*?") || strchr(strchrnul(pattern, '['), ']');
 }
 
-char *config_file_expand(const struct config_file *file, const char *pattern, glob_t *paths)
+char *config_file_expand(const struct config_file *file, const char *pattern,
+                         struct pattern_work *work, glob_t *paths)
 {
     AUTO_FREE char *directory = directory_pattern(file);
     AUTO_FREE char *full = must_format("%s%s", pattern[0] == '/' ? "" : directory, pattern);
@@ -100,8 +101,12 @@ char *config_file_expand(const struct config_file *file, const char *pattern, gl
         return must_format("the path is longer than %d bytes", PATH_MAX - 1);
     /* A missing directory is an error, though an empty one is not: a Deny list may be in it. */
     errno = 0;
-    int result = glob(full, GLOB_ERR, NULL, paths);
+    int result = pattern_match(full, work, paths);
 
+    if (pattern_work_exceeded(work))
+        return must_format("%s takes the patterns past %d names read or %d paths looked up; "
+                           "does a symbolic link loop?",
+                           pattern, PATTERN_NAMES_MAX, PATTERN_LOOKUPS_MAX);
     if (result == 0 || (result == GLOB_NOMATCH && has_wildcard(pattern)))
         return NULL;
     return must_format("cannot read %s: %s", full, strerror(errno ? errno : ENOENT));

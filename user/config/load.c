@@ -14,6 +14,7 @@ struct loader {
     size_t path_count;
     size_t includes;
     size_t total_bytes;
+    struct pattern_work pattern_work;
 };
 
 static void read_file(struct loader *loader, const char *path, const struct config_file *includer);
@@ -64,7 +65,13 @@ static void include(struct loader *loader, const struct config_file *file, const
                     must_format("Include is nested more than %d deep", CONFIG_DEPTH_MAX));
         return;
     }
-    fail_unread(loader, config_file_expand(file, pattern, &matches));
+
+    char *fault = config_file_expand(file, pattern, &loader->pattern_work, &matches);
+
+    if (pattern_work_exceeded(&loader->pattern_work))
+        report_stop(&loader->draft.report, &loader->draft.origin, fault);
+    else
+        fail_unread(loader, fault);
     if (matches.gl_pathc == 0)
         count_include(loader);
     for (size_t i = 0; i < matches.gl_pathc && count_include(loader); i++)
