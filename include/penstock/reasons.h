@@ -16,8 +16,8 @@
     X(TABLE_FULL, max_flows, "MaxFlows is reached, and a guard can count no more")                 \
     X(POOL_FULL, pool_full, "the Pool of tickets is at its ceiling")
 
-/* Why a connection travels by relay. */
-#define DETOURS(X)                                                                                 \
+/* Why a connection travels by relay. Maps store "no reason" too, so NONE keeps its position. */
+#define DETOURS(X, NONE)                                                                           \
     X(CONFIGURED, configured, "Lane is relay")                                                     \
     X(NO_EBPF, no_ebpf, "eBPF is not available")                                                   \
     X(WAITED, waited, "the wait was too long to hold the SYN")                                     \
@@ -33,16 +33,16 @@
     X(ROUTE, route, "the route is not one that the forwarder can follow")                          \
     X(PROXY, proxy, "the connection carries a PROXY header")                                       \
     X(UNIX_SOCKET, unix_socket, "the backend is a Unix socket")                                    \
-    X(BLOCKED, blocked, "the backend answers the host but not the kernel lane")
+    X(BLOCKED, blocked, "the backend answers the host but not the kernel lane")                    \
+    NONE,
 
 #define AS_REFUSAL(id, name, text) REFUSAL_##id,
 enum refusal {
     REFUSALS(AS_REFUSAL) REFUSAL_COUNT,
-    ADMITTED = REFUSAL_COUNT,
+    ADMITTED = REFUSAL_COUNT, /* only ever returned: it moves, so nothing may store it */
 };
 
 #define AS_DETOUR(id, name, text) DETOUR_##id,
 enum detour {
-    DETOURS(AS_DETOUR) DETOUR_COUNT,
-    NO_DETOUR = DETOUR_COUNT,
+    DETOURS(AS_DETOUR, NO_DETOUR) DETOUR_COUNT,
 };

@@ -3,5 +3,5 @@
 #define AS_REASON(id, name, text) {#name, text},
 
 const struct reason refusal_reasons[REFUSAL_COUNT] = {REFUSALS(AS_REASON)};
-const struct reason detour_reasons[DETOUR_COUNT] = {DETOURS(AS_REASON)};
+const struct reason detour_reasons[DETOUR_COUNT] = {DETOURS(AS_REASON, {0})};
 const struct reason ending_reasons[ENDING_COUNT] = {ENDINGS(AS_REASON)};

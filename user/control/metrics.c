@@ -49,6 +49,8 @@ static void print_samples(const char *name, const struct figure *figure,
     for (size_t part = 0; part < figure_part_count(figure); part++) {
         uint64_t value = figure_value(figure, subject->view, part);
 
+        if (figure->label && !figure->parts[part].name)
+            continue;
         fputs(name, out);
         if (figure->label)
             fprintf(out, "{%s%s%s=\"%s\"}", subject->labels ? subject->labels : "",
