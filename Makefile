@@ -44,7 +44,7 @@ export PENSTOCK_PREVIOUS ?= $(PENSTOCK_BUILD)/previous
 
 .PHONY: all clean test-programs fuzz-programs sanitized fuzzers demo demo-fleet bench test test-kernels soak \
 	bench-auto fuzz lint lint-format lint-tidy lint-shell lint-python format deps check-packages \
-	install uninstall deb test-install bench-scheduler previous
+	install uninstall deb test-install bench-scheduler previous test-fresh
 .DELETE_ON_ERROR:
 
 all: $(BUILD)/penstockd $(BUILD)/penstock $(BUILD)/list-keys
@@ -167,6 +167,12 @@ test:
 test-install:
 	@tools/install-packages build test kernels deb package
 	@tests/run package clone guest-package
+
+# For example FRESH='demo|deps'; tests/fresh/readme.bats has the names.
+FRESH ?= .*
+test-fresh:
+	@tools/install-packages fresh
+	@tools/as-root bats --timing --filter '^($(FRESH)):' tests/fresh
 
 test-kernels:
 	@tools/install-packages build test kernels newest-clang
