@@ -7,6 +7,7 @@
 #include <bpf/bpf_endian.h>
 #include <bpf/bpf_helpers.h>
 
+#include <penstock/closing.h>
 #include <penstock/messages.h>
 
 #define MAP(name, map_type, key_type, value_type, entries, flags)                                  \
@@ -73,6 +74,7 @@ MAP(returns, HASH, struct tuple, struct return_path, SIZED_BY_DAEMON, BPF_F_NO_P
 MAP(sessions, HASH, struct tuple, struct flow, SIZED_BY_DAEMON, BPF_F_NO_PREALLOC);
 MAP(session_returns, HASH, struct tuple, struct return_path, SIZED_BY_DAEMON, BPF_F_NO_PREALLOC);
 MAP(clients, HASH, struct client_key, struct count, SIZED_BY_DAEMON, BPF_F_NO_PREALLOC);
+MAP(closing, HASH, struct closing_key, struct closing_slot, CLOSING_SLOTS_MAX, BPF_F_NO_PREALLOC);
 MAP(listeners, HASH, struct endpoint, struct listener_state, SOCKETS_MAX, BPF_F_NO_PREALLOC);
 MAP(sockets, REUSEPORT_SOCKARRAY, __u32, __u64, SOCKETS_MAX, 0);
 MAP(access_rules, LPM_TRIE, struct access_key, enum access_verdict, ACCESS_RULES_MAX,

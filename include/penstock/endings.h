@@ -14,7 +14,9 @@
     X(STOPPED, stopped, "the daemon stopped")                                                      \
     X(IDLE, idle, "IdleTimeout ran out")                                                           \
     X(BACKEND_DOWN, backend_down, "its backend went down, and OnDown is reset")                    \
-    X(EXPIRED, expired, "SessionTimeout ran out")
+    X(EXPIRED, expired, "SessionTimeout ran out")                                                  \
+    X(ANSWER_LOST, answer_lost, "its backend skipped a request, and slots were short")             \
+    X(BACKEND_LEFT, backend_left, "its client went on sending to a silent or retired backend")
 
 #define AS_ENDING(id, name, text) ENDING_##id,
 enum ending {

@@ -5,6 +5,8 @@
 #include <uthash.h>
 #include <utlist.h>
 
+#include <penstock/closing.h>
+
 #include "base/timer.h"
 #include "conductor/happenings.h"
 #include "conductor/perch.h"
@@ -50,13 +52,6 @@ struct path {
     uint64_t witness_due;
 };
 
-/* What makes a backend the same one after a reload or a restart, whatever its name. */
-struct backend_key {
-    struct endpoint endpoint;
-    uint32_t sorter;
-    uint32_t tag; /* of the name, where the address does not tell it from another; else 0 */
-};
-
 #define HOST_ADDRESSES_MAX 256
 
 /* The addresses of a host name. */
@@ -94,6 +89,7 @@ struct backend {
     struct timer timer;  /* for those two */
 
     struct path path;
+    struct udp_history udp;
     uint64_t served;
     uint64_t failures;
     uint64_t quiet_until; /* for the log */
@@ -151,6 +147,7 @@ struct service {
     bool unsettled;
     struct service *next_unsettled;
 
+    uint64_t udp_heard_at; /* the latest of its backends' */
     uint32_t session_count;
     uint32_t handshaking; /* tickets that the scheduler has not seen yet */
     uint32_t closing;     /* slots of connections that have ended */
@@ -231,7 +228,8 @@ struct ticket {
     struct port_pool *pool; /* on the kernel lane */
     union {
         uint32_t probed_at;
-        int resting_fd; /* keeps a relayed session's port from others */
+        uint32_t unanswered_since; /* of a running session; 0: it is not */
+        int resting_fd;            /* keeps a relayed session's port from others */
     };
     uint32_t waited; /* until it last got a slot */
     uint32_t id;
@@ -249,6 +247,8 @@ struct ticket {
     bool counts_for_client : 1;
     bool answer_noted : 1; /* of a session */
     bool has_resting_fd : 1;
+    bool sampled : 1;       /* a session that is left to run its full SessionTimeout */
+    bool rests_briefly : 1; /* a session's port */
 };
 
 /* A paced walk over all tickets. */

@@ -21,6 +21,7 @@
 
 /* So long is a session's port kept from other clients, for whom a late reply is not meant. */
 #define QUARANTINE_MS 60000
+#define BRIEF_QUARANTINE_MS 5000
 
 #define REAPS_PER_TURN 1024
 
@@ -299,11 +300,7 @@ void ticket_linger(struct conductor *conductor, struct ticket *ticket, uint64_t 
     ticket->phase = PHASE_LINGERING;
     ticket->timer.node.key = until;
     ticket->service = NULL;
-    if (pool->lingering++)
-        pool->newest_lingering->next = ticket;
-    else
-        pool->oldest_lingering = ticket;
-    pool->newest_lingering = ticket;
+    pool_add_lingering(pool, ticket);
 }
 
 void ticket_quarantine(struct conductor *conductor, const struct tuple *back,
@@ -321,6 +318,8 @@ static uint64_t lingering_time(const struct ticket *ticket)
         return 0;
     if (!ticket_is_session(ticket))
         return LINGER_MS;
+    if (ticket->rests_briefly)
+        return BRIEF_QUARANTINE_MS;
     return ticket->ending == ENDING_FINISHED ? 0 : QUARANTINE_MS;
 }
 
@@ -349,11 +348,7 @@ void ticket_end(struct ticket *ticket, enum ending ending)
 
 static void forget_oldest(struct conductor *conductor, struct pool *pool)
 {
-    struct ticket *ticket = pool->oldest_lingering;
-
-    pool->oldest_lingering = ticket->next;
-    pool->lingering--;
-    forget(conductor, ticket);
+    forget(conductor, pool_pop_lingering(pool));
 }
 
 bool tickets_have_room(struct conductor *conductor, enum pool_kind kind)

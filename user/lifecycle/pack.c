@@ -41,7 +41,8 @@ static void pack_service(const struct service *service, struct parcel *parcel)
                                        .standing = backend->standing,
                                        .failing = backend->sched.failing,
                                        .served = backend->served,
-                                       .failures = backend->failures};
+                                       .failures = backend->failures,
+                                       .udp = backend->udp};
 
         memcpy(entry.name, backend->config.name, sizeof(entry.name));
         parcel_put(parcel, &entry, sizeof(entry));

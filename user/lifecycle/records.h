@@ -49,6 +49,7 @@ struct backend_record {
     uint64_t ramp_start;
     uint32_t answers;
     uint32_t limit; /* in force; it stays so if the backend's service is removed */
+    struct udp_history udp;
 };
 
 #define BACKEND_PARTS(X) X(fitness) X(advice) X(tuner)

@@ -24,6 +24,7 @@ static struct backend *unpack_backend(struct service *service, struct parcel *pa
     backend->standing = record.standing;
     backend->served = record.served;
     backend->failures = record.failures;
+    backend->udp = record.udp;
     group_set_failing(&backend->sched, record.failing);
     capacity_publish(backend);
     backend->ramp_start = record.ramp_start;
