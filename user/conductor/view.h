@@ -114,6 +114,9 @@ struct fleet_view {
 struct view {
     struct config config;
     bool ebpf;
+    const char *ebpf_error;   /* why not, or NULL */
+    const char *config_error; /* why the last good configuration is in force, or NULL */
+    bool config_fallback;     /* whether it is */
     bool draining; /* also while it stops */
     uint32_t open;
     uint32_t max_flows; /* in force, which may not be the configured value */

@@ -69,6 +69,8 @@ static bool has_share(const void *view)
 
 static const struct figure conductor_rows[] = {
     {"ebpf", "ebpf", CONDUCTOR(FLAG, ebpf), "1 if eBPF is in use."},
+    {NULL, "config_fallback", CONDUCTOR(FLAG, config_fallback),
+     "1 while the last good configuration stands in for the file."},
     {"draining", "draining", CONDUCTOR(FLAG, draining), "1 while the conductor drains or stops."},
     {"open", "open", CONDUCTOR(GAUGE, open), "Open connections of all services."},
     {NULL, "max_connection", CONDUCTOR(LIMIT, config.max_connection),

@@ -195,8 +195,10 @@ void status_write(struct json_writer *writer, const struct view *view, const cha
     write_figures(writer, manner, &conductor_figures, view);
     write_text(writer, "current_mode", modes[view->mode].name);
     write_pools(writer, view);
-    if (!view->ebpf)
-        write_text(writer, "ebpf_error", NO_EBPF_TEXT);
+    if (view->ebpf_error)
+        write_text(writer, "ebpf_error", view->ebpf_error);
+    if (view->config_error)
+        write_text(writer, "config_error", view->config_error);
     write_numbers(writer, "histogram_bounds_ms", histogram_bounds, HISTOGRAM_BUCKETS - 1);
     write_open(writer, "services", '[');
     for (size_t i = 0; i < view->service_count; i++)
