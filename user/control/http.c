@@ -29,11 +29,23 @@ static struct endpoint bound_to(int listener)
     return endpoint_from_socket(&address);
 }
 
+/* On a host without IPv6, "every address" is every IPv4 address. */
+static struct endpoint within_reach(const struct endpoint *endpoint)
+{
+    AUTO_CLOSE int trial = socket(AF_INET6, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    struct endpoint reached = *endpoint;
+
+    if (trial < 0 && errno == EAFNOSUPPORT && address_is_any(&endpoint->address))
+        reached.address = address_from_ipv4(0);
+    return reached;
+}
+
 bool http_listens_on(int listener, const struct endpoint *endpoint)
 {
     struct endpoint bound = bound_to(listener);
+    struct endpoint wanted = within_reach(endpoint);
 
-    return endpoint_equal(&bound, endpoint);
+    return endpoint_equal(&bound, &wanted);
 }
 
 static void share_port(int fd, int predecessor, bool shared)
@@ -57,7 +69,8 @@ static int bind_beside(int fd, int predecessor, const struct endpoint *endpoint)
 
 int http_listen(const struct endpoint *endpoint, int predecessor)
 {
-    int family = address_family(&endpoint->address);
+    struct endpoint wanted = within_reach(endpoint);
+    int family = address_family(&wanted.address);
     int fd = socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
 
     if (fd < 0)
@@ -69,7 +82,7 @@ int http_listen(const struct endpoint *endpoint, int predecessor)
     if (!error && family == AF_INET6)
         error = socket_set(fd, IPPROTO_IPV6, IPV6_V6ONLY, 0);
     if (!error)
-        error = bind_beside(fd, predecessor, endpoint);
+        error = bind_beside(fd, predecessor, &wanted);
     if (error)
         close(fd);
     return error ? error : fd;
