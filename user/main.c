@@ -3,6 +3,7 @@
 
 #include "base/instance.h"
 #include "base/log.h"
+#include "base/log_writer.h"
 #include "base/memory.h"
 #include "config/arguments.h"
 #include "config/command_line.h"
@@ -10,10 +11,13 @@
 
 int main(int argc, char **argv)
 {
+    log_writer_open();
+
     struct command_line command_line = command_line_parse(argc, argv);
     struct instance instance;
 
-    if (!command_line.config)
+    /* EXIT_FAILURE is for a bad file, which the last good configuration may stand in for. */
+    if (!command_line.config && command_line.exit_status != EXIT_FAILURE)
         return command_line.exit_status;
 
     AUTO_FREE char *misuse = instance_init(&instance, command_line.instance);

@@ -38,9 +38,10 @@ static struct config *load(const char *text)
     return config;
 }
 
-static char *on_reload(void *context, FILE *messages)
+static char *on_reload(void *context, uint64_t *awaited, FILE *messages)
 {
     (void)context;
+    *awaited = 0;
     fputs("caf\xe9.conf:1: error\n", messages);
     return must_format("a bad file");
 }
@@ -93,7 +94,7 @@ static void converse(struct remote *remote, const uint8_t *data, size_t size)
         write(ends[0], data, size) != (ssize_t)size || shutdown(ends[0], SHUT_WR) < 0)
         abort();
     control_session_open(&session, ends[1]);
-    session.subscription.has_room = true;
+    session.conversation.subscription.has_room = true;
     while (step(&session, remote, ends[0]) & (EV_READ | EV_WRITE))
         ;
     control_session_close(&session);

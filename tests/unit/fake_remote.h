@@ -160,9 +160,9 @@ char *remote_remove(struct remote *remote, const char *target)
     return config_remove_backend(remote->config, target);
 }
 
-struct config *remote_read_file(struct remote *remote, FILE *messages)
+const char *remote_config_path(const struct remote *remote)
 {
-    return config_load(remote->path, messages);
+    return remote->path;
 }
 
 char *remote_reload(struct remote *remote, struct config *config, FILE *messages, bool *applied)

@@ -56,6 +56,8 @@ static void print_conductor(const json_t *status)
     print_pool(status, "pools", "tcp");
     print_pool(status, "", "udp");
     print_pace(status);
+    if (json_object_get(status, "config_error"))
+        print_remark("WARNING", must_format("%s", field_text(status, "config_error").text));
     if (json_is_false(json_object_get(status, "ebpf")))
         print_remark("eBPF", must_format("off, so everything goes by relay: %s",
                                          field_text(status, "ebpf_error").text));

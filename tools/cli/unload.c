@@ -27,6 +27,8 @@ int run_unload(const struct call *call)
     if (result < 0)
         return fail_with("lock the instance in", instance->run_directory, result);
     result = kernel_unload(instance, call->given[OPTION_FORCE], &unloaded);
+    if (result == 0)
+        instance_remove_files(instance);
     /* A lock file of root's would keep out a daemon that runs as another user. */
     instance_remove_file(instance, "lock");
     if (result == -EBUSY)

@@ -11,10 +11,10 @@
 #include <sys/un.h>
 #include <unistd.h>
 
+#include "base/bpffs.h"
 #include "base/memory.h"
 
 #define SYSTEM_RUN_DIRECTORY "/run/penstock"
-#define PIN_ROOT "/sys/fs/bpf/penstock"
 
 /* No dots, since bpffs forbids them. */
 static bool is_valid_name(const char *name)
@@ -53,7 +53,7 @@ char *instance_init(struct instance *instance, const char *name)
     snprintf(instance->name, sizeof(instance->name), "%s", name);
     snprintf(instance->run_directory, PATH_MAX, "%s", directory);
     snprintf(instance->system_socket_path, PATH_MAX, SYSTEM_RUN_DIRECTORY "/%s.sock", name);
-    snprintf(instance->pin_directory, PATH_MAX, PIN_ROOT "/%s", name);
+    snprintf(instance->pin_directory, PATH_MAX, "%s/%s", bpffs_pin_root(), name);
     return NULL;
 }
 
@@ -97,6 +97,15 @@ void instance_remove_file(const struct instance *instance, const char *suffix)
     AUTO_FREE char *path = instance_file(instance, suffix);
 
     unlink(path);
+}
+
+void instance_remove_files(const struct instance *instance)
+{
+    static const char *const suffixes[] = {"sock",      "next",          "live",     "live.new",
+                                           "last-good", "last-good.new", "fleet.new"};
+
+    for (size_t i = 0; i < ARRAY_SIZE(suffixes); i++)
+        instance_remove_file(instance, suffixes[i]);
 }
 
 void instance_inherit_lock(int fd)

@@ -8,7 +8,8 @@
 void *must_exist(void *memory)
 {
     if (!memory) {
-        fputs("out of memory\n", stderr);
+        /* Not through `stderr`, which may be a queue that needs memory. */
+        dprintf(STDERR_FILENO, "out of memory\n");
         abort();
     }
     return memory;

@@ -3,11 +3,11 @@
 #include <errno.h>
 #include <signal.h>
 #include <sys/signalfd.h>
-#include <systemd/sd-daemon.h>
 #include <unistd.h>
 
 #include "base/log.h"
 #include "base/memory.h"
+#include "base/systemd.h"
 #include "conductor/admission.h"
 #include "conductor/kernel_lane.h"
 #include "conductor/listeners.h"
@@ -114,7 +114,7 @@ static void on_stop_signal(evutil_socket_t fd, short what, void *context)
     (void)what;
     if (conductor->errand.loop || read(fd, &signal, sizeof(signal)) < 0)
         return;
-    sd_notify(false, "STOPPING=1");
+    systemd_notify("STOPPING=1");
     conductor_wake(conductor);
     loop->stop_deadline =
         conductor->now + (conductor->stopping ? 0 : conductor->config->stop_timeout);
@@ -231,7 +231,7 @@ static void run_errand(struct loop *loop)
     *errand = (struct errand){0};
 }
 
-static void serve(struct loop *loop)
+void conductor_serve(struct loop *loop)
 {
     struct conductor *conductor = loop->conductor;
 
@@ -253,15 +253,21 @@ static void serve(struct loop *loop)
         service_log_refusals(conductor->services[i]);
 }
 
-int conductor_serve(struct conductor *conductor, int stop_signals)
+struct loop *conductor_open_loop(struct conductor *conductor, int stop_signals)
 {
-    struct loop loop = {.conductor = conductor};
-    int error = add_events(&loop, stop_signals);
+    struct loop *loop = must_calloc(1, sizeof(*loop));
 
-    if (!error)
-        serve(&loop);
-    for (int i = 0; i < EVENT_COUNT; i++)
-        if (loop.events[i])
-            event_free(loop.events[i]);
-    return error;
+    loop->conductor = conductor;
+    if (add_events(loop, stop_signals) == 0)
+        return loop;
+    conductor_close_loop(loop);
+    return NULL;
+}
+
+void conductor_close_loop(struct loop *loop)
+{
+    for (int i = 0; loop && i < EVENT_COUNT; i++)
+        if (loop->events[i])
+            event_free(loop->events[i]);
+    free(loop);
 }

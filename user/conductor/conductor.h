@@ -3,8 +3,11 @@
 
 #include "conductor/model.h"
 
-/* Serves until the signalfd `stop_signals` is readable. Failures are logged. */
-int conductor_serve(struct conductor *conductor, int stop_signals);
+/* Does all that can fail. Logs why and returns NULL if it does. */
+struct loop *conductor_open_loop(struct conductor *conductor, int stop_signals);
+/* Serves until the signalfd `stop_signals` is readable. */
+void conductor_serve(struct loop *loop);
+void conductor_close_loop(struct loop *loop);
 
 /* Every event handler begins with this. */
 void conductor_wake(struct conductor *conductor);

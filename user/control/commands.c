@@ -60,7 +60,8 @@ static char *run_reload(const struct call *call)
     AUTO_FREE char *text = NULL;
     size_t size;
     FILE *out = must_open_text(&text, &size);
-    char *fault = call->handlers->reload(call->handlers->context, out);
+    char *fault =
+        call->handlers->reload(call->handlers->context, &call->conversation->awaited_reload, out);
     json_t *messages = json_array();
     char *rest;
 
@@ -197,8 +198,10 @@ static char *run_config(const struct call *call)
 
 static char *run_events(const struct call *call)
 {
-    call->subscription->active = call->subscription->has_room;
-    return call->subscription->active ? NULL : must_format("there are too many subscribers");
+    struct subscription *subscription = &call->conversation->subscription;
+
+    subscription->active = subscription->has_room;
+    return subscription->active ? NULL : must_format("there are too many subscribers");
 }
 
 #define TARGET                                                                                     \

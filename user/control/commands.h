@@ -8,8 +8,11 @@
 
 struct control_handlers {
     struct remote *remote;
-    /* Returns NULL, or a message that the caller frees. */
-    char *(*reload)(void *context, FILE *messages);
+    /*
+     * Returns NULL, or a message that the caller frees. If it leaves `*awaited` other than 0, the
+     * reload is under way, and it is to be called again with that number.
+     */
+    char *(*reload)(void *context, uint64_t *awaited, FILE *messages);
     void *context;
 };
 
@@ -18,10 +21,16 @@ struct subscription {
     bool active;
 };
 
+/* What lasts from one of a client's requests to the next. */
+struct conversation {
+    struct subscription subscription;
+    uint64_t awaited_reload; /* while not 0, the request has no reply yet and must be run again */
+};
+
 /* The request's fields have been checked. */
 struct call {
     const struct control_handlers *handlers;
-    struct subscription *subscription;
+    struct conversation *conversation;
     const json_t *request;
     json_t *reply;
     struct json_writer *line; /* holds the start of a good reply, for one too large for `reply` */

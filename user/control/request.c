@@ -125,11 +125,11 @@ static bool is_blank(const char *line, size_t length)
     return true;
 }
 
-static char *answer(const struct control_handlers *handlers, struct subscription *subscription,
+static char *answer(const struct control_handlers *handlers, struct conversation *conversation,
                     json_t *request)
 {
     struct json_writer line = {0};
-    struct call call = {handlers, subscription, request, json_pack("{s:b}", "ok", true), &line};
+    struct call call = {handlers, conversation, request, json_pack("{s:b}", "ok", true), &line};
 
     write_open(&line, NULL, '{');
     write_flag(&line, "ok", true);
@@ -145,7 +145,7 @@ static char *answer(const struct control_handlers *handlers, struct subscription
     return line.text;
 }
 
-char *control_answer(const struct control_handlers *handlers, struct subscription *subscription,
+char *control_answer(const struct control_handlers *handlers, struct conversation *conversation,
                      const char *line, size_t length)
 {
     json_error_t error;
@@ -160,5 +160,5 @@ char *control_answer(const struct control_handlers *handlers, struct subscriptio
     if (!request)
         return control_error(
             must_format("invalid JSON at byte %d: %s", error.position, error.text));
-    return answer(handlers, subscription, request);
+    return answer(handlers, conversation, request);
 }

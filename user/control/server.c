@@ -51,7 +51,12 @@ static void reserve_spare(struct control_server *server)
 
 static bool is_subscriber(const struct client *client)
 {
-    return client->session.subscription.active;
+    return client->session.conversation.subscription.active;
+}
+
+static bool awaits_reload(const struct client *client)
+{
+    return client->session.conversation.awaited_reload;
 }
 
 static void drop_client(struct control_server *server, struct client *client)
@@ -87,18 +92,23 @@ static void on_client_ready(evutil_socket_t fd, short events, void *argument)
     struct client *client = argument;
     struct control_server *server = client->server;
     bool was_subscriber = is_subscriber(client);
+    bool was_waiting = awaits_reload(client);
 
     (void)fd;
     (void)events;
-    client->session.subscription.has_room = was_subscriber || has_room_for_subscriber(server);
+    client->session.conversation.subscription.has_room =
+        was_subscriber || has_room_for_subscriber(server);
     short wanted = control_session_step(&client->session, &server->handlers);
 
     if (!was_subscriber && is_subscriber(client) && server->subscriber_count++ == 0)
         remote_set_subscribed(server->handlers.remote, true);
-    client->last_active = seconds_now();
     client->awaits_events = wanted == EV_TIMEOUT;
-    DL_DELETE(server->clients, client);
-    DL_APPEND(server->clients, client);
+    /* Waiting counts as idling, or clients of a reload that hangs could take every place. */
+    if (!was_waiting || !awaits_reload(client)) {
+        client->last_active = seconds_now();
+        DL_DELETE(server->clients, client);
+        DL_APPEND(server->clients, client);
+    }
     if (!wanted ||
         event_assign(client->ready, server->base, client->session.fd, (short)(wanted & ~EV_TIMEOUT),
                      on_client_ready, client) < 0 ||
@@ -198,6 +208,16 @@ void control_close(struct control_server *server)
     event_free(server->pause_over);
     close_indirect(&server->spare);
     free(server);
+}
+
+void control_on_reloaded(struct control_server *server)
+{
+    struct client *client;
+
+    DL_FOREACH(server->clients, client) {
+        if (awaits_reload(client))
+            event_active(client->ready, EV_TIMEOUT, 0);
+    }
 }
 
 /* Without a line, so many events were lost. */

@@ -45,7 +45,11 @@ static char *answer_line(struct control_session *session, const struct control_h
         session->input_ended = true;
         reply = control_error(must_format("the request is longer than %d bytes", CONTROL_LINE_MAX));
     } else {
-        reply = control_answer(handlers, &session->subscription, session->input, length);
+        reply = control_answer(handlers, &session->conversation, session->input, length);
+    }
+    if (session->conversation.awaited_reload) {
+        free(reply);
+        return NULL;
     }
     session->input_size -= used;
     memmove(session->input, session->input + used, session->input_size);
@@ -118,14 +122,16 @@ void control_session_publish(struct control_session *session, const char *line)
 
 short control_session_step(struct control_session *session, const struct control_handlers *handlers)
 {
-    if (!session->subscription.active && !backlog(session)) {
+    if (!session->conversation.subscription.active && !backlog(session)) {
         if (!has_line(session) && !receive(session))
             return 0;
         if (has_line(session) && !queue(session, answer_line(session, handlers)))
             return 0;
     }
-    if (session->subscription.active)
+    if (session->conversation.subscription.active)
         return stream(session);
+    if (session->conversation.awaited_reload)
+        return control_session_has_left(session) ? 0 : EV_TIMEOUT;
     if (!flush(session))
         return 0;
     /* Waiting to write before the next request gives the rest of the loop its turn. */

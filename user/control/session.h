@@ -18,7 +18,7 @@ struct control_session {
     size_t input_size;
     bool input_ended;
     struct evbuffer *output;
-    struct subscription subscription;
+    struct conversation conversation;
     uint64_t lost; /* while it is not 0, events are dropped; it is told when the output is empty */
 };
 
@@ -29,7 +29,8 @@ void control_session_close(struct control_session *session);
 
 /*
  * Answers at most one request. Returns EV_READ or EV_WRITE to wait for, 0 at the end, or EV_TIMEOUT
- * for a subscriber with nothing to send: the next step finds out whether it has left.
+ * for a subscriber with nothing to send or a client that awaits a reload: the next step finds out
+ * whether it has left.
  */
 short control_session_step(struct control_session *session,
                            const struct control_handlers *handlers);

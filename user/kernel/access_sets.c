@@ -161,4 +161,5 @@ void access_plan_close(struct access_plan *plan)
         access_sets_sweep(plan->programs);
     free(plan->known);
     free(plan->wanted);
+    *plan = (struct access_plan){0};
 }

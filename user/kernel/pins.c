@@ -4,19 +4,17 @@
 #include <dirent.h>
 #include <errno.h>
 #include <libgen.h>
-#include <linux/magic.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/mount.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
-#include <sys/vfs.h>
 #include <unistd.h>
 
+#include "base/bpffs.h"
+#include "base/log.h"
 #include "base/memory.h"
 #include "guard/pins.h"
 
-#define BPF_FILE_SYSTEM "/sys/fs/bpf"
 #define WALK_BATCH 4096
 
 static int make_directory(const char *path)
@@ -24,22 +22,16 @@ static int make_directory(const char *path)
     return mkdir(path, 0700) && errno != EEXIST ? -errno : 0;
 }
 
-static bool is_in_bpf_file_system(const char *path)
-{
-    struct statfs mounted;
-
-    return statfs(path, &mounted) == 0 && mounted.f_type == BPF_FS_MAGIC;
-}
-
 int pins_prepare(const struct instance *instance)
 {
     AUTO_FREE char *path = must_format("%s", instance->pin_directory);
     const char *parent = dirname(path);
 
-    /* A sandbox may show the parent alone, without the rest of the file system. */
-    if (!is_in_bpf_file_system(parent) && !is_in_bpf_file_system(BPF_FILE_SYSTEM) &&
-        mount("bpf", BPF_FILE_SYSTEM, "bpf", 0, "mode=0700"))
-        return -errno;
+    if (!bpffs_holds(parent) && !bpffs_holds(dirname(strdupa(parent)))) {
+        if (bpffs_mount())
+            return -ENODEV;
+        log_line("mounted a BPF file system at " BPFFS_PATH);
+    }
 
     int error = make_directory(parent);
 
@@ -94,6 +86,19 @@ int pins_read_conductor(const struct instance *instance, struct conductor_state 
         return error;
     *state = *stored;
     return state->format ? 0 : -ENOENT;
+}
+
+bool pins_hold_slots(const struct instance *instance)
+{
+    AUTO_CLOSE int fd = pins_open(instance, "closing");
+    struct bpf_map_info info;
+
+    if (fd < 0 || map_describe(fd, &info))
+        return false;
+
+    AUTO_FREE void *key = must_calloc(1, info.key_size);
+
+    return bpf_map_get_next_key(fd, NULL, key) == 0;
 }
 
 __u64 network_namespace_cookie(void)

@@ -5,7 +5,7 @@
 
 #include "base/instance.h"
 
-/* Mounts the file system if nobody has, and makes the directory. */
+/* Mounts the file system if nobody has, and makes the directory. -ENODEV: there is none to use. */
 int pins_prepare(const struct instance *instance);
 /* Returns a descriptor or -errno. */
 int pins_open(const struct instance *instance, const char *name);
@@ -14,6 +14,8 @@ int pins_remove(const struct instance *instance);
 
 /* Returns -ENOENT if nothing usable is pinned. */
 int pins_read_conductor(const struct instance *instance, struct conductor_state *state);
+/* Whether slots are still held for connections that have ended. */
+bool pins_hold_slots(const struct instance *instance);
 
 /* Identifies the calling process's network namespace. */
 __u64 network_namespace_cookie(void);

@@ -9,6 +9,7 @@
 
 #include <penstock.skel.h>
 
+#include "base/bpffs.h"
 #include "base/log.h"
 #include "base/memory.h"
 #include "kernel/pins.h"
@@ -48,7 +49,7 @@ static uint32_t pinned_capacity(const struct instance *instance, const char *map
 static int review_earlier_state(const struct instance *instance, struct table_sizes *sizes,
                                 bool joining)
 {
-    struct conductor_state state;
+    struct conductor_state state = {0};
     int error = pins_read_conductor(instance, &state);
 
     if (error && error != -ENOENT)
@@ -66,7 +67,10 @@ static int review_earlier_state(const struct instance *instance, struct table_si
 
     if (here && pinned.flows == sizes->flows && pinned.sessions == sizes->sessions)
         return 0;
-    if (error || (!joining && state.places.count.forwarded == 0)) {
+
+    bool needed = joining || state.places.count.forwarded || (here && pins_hold_slots(instance));
+
+    if (error || !needed) {
         error = pins_remove(instance);
         error = error ? error : pins_prepare(instance);
         return error ? load_failure(error, "replace the pinned state") : 0;
@@ -161,6 +165,7 @@ static int expose(struct programs *programs)
     programs->map.sockets = bpf_map__fd(maps->sockets);
     programs->map.access_rules = bpf_map__fd(maps->access_rules);
     programs->map.reports = bpf_map__fd(maps->reports);
+    programs->map.closing = bpf_map__fd(maps->closing);
     programs->program.refuse = bpf_program__fd(progs->penstock_refuse);
     programs->program.admit = bpf_program__fd(progs->penstock_admit);
     programs->program.order = bpf_program__fd(progs->penstock_order);
@@ -183,6 +188,11 @@ int programs_load(struct programs *programs, const struct instance *instance,
     int error = pins_prepare(instance);
 
     *programs = (struct programs){0};
+    if (error == -ENODEV) {
+        programs->unavailable = "no BPF file system is mounted at " BPFFS_PATH
+                                ", and the daemon cannot mount one that would outlast it";
+        return -EPERM;
+    }
     error = error ? load_failure(error, "use the BPF file system")
                   : review_earlier_state(instance, &sizes, joining);
     if (error)

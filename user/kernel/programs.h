@@ -15,6 +15,7 @@ struct table_sizes {
 
 struct programs {
     struct penstock_bpf *skeleton;
+    const char *unavailable; /* without a skeleton: why */
     uint32_t max_flows;
 
     struct conductor_state *conductor;
@@ -28,7 +29,7 @@ struct programs {
 
     struct {
         int flows, returns, sessions, session_returns, clients, listeners, sockets, access_rules,
-            reports;
+            reports, closing;
     } map;
     struct {
         int refuse, admit, order, post, chime;
@@ -38,8 +39,8 @@ struct programs {
 
 /*
  * Loads the programs, on the maps that another daemon has pinned if connections are open, and
- * always if `joining` one that still runs. Returns -EPERM in silence for want of privilege, and
- * logs any other failure.
+ * always if `joining` one that still runs. Returns -EPERM in silence for want of privilege, or with
+ * `unavailable` set for want of something else, and logs any other failure.
  */
 int programs_load(struct programs *programs, const struct instance *instance,
                   struct table_sizes sizes, bool joining);

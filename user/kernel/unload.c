@@ -55,7 +55,7 @@ static int detach_everywhere(const struct instance *instance)
     return count < 0 ? count : 0;
 }
 
-static int unload(const struct instance *instance, bool force, bool keep_guards,
+static int unload(const struct instance *instance, bool force, bool leaving,
                   struct unload_result *result)
 {
     struct conductor_state state = {0};
@@ -70,6 +70,9 @@ static int unload(const struct instance *instance, bool force, bool keep_guards,
         result->open = guard_pins_count_others(instance);
     if (result->open && !force)
         return -EBUSY;
+    result->held = pins_hold_slots(instance);
+    if (result->held && leaving)
+        return 0;
 
     /* Filters in another network namespace are out of reach, and go when it does. */
     bool elsewhere = state.format && state.network_namespace != network_namespace_cookie();
@@ -82,10 +85,8 @@ static int unload(const struct instance *instance, bool force, bool keep_guards,
                 : 0;
     if (!error && !elsewhere)
         error = detach_everywhere(instance);
-    if (result->guards && keep_guards)
+    if (result->guards && leaving)
         return error;
-    if (!error)
-        instance_remove_file(instance, "live");
     return error || !result->found ? error : pins_remove(instance);
 }
 

@@ -3,10 +3,13 @@
 #include <errno.h>
 #include <signal.h>
 #include <sys/signalfd.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/log.h"
+#include "base/log_writer.h"
 #include "base/memory.h"
+#include "base/systemd.h"
 #include "conductor/conductor.h"
 #include "conductor/listeners.h"
 #include "fleet/fleet.h"
@@ -14,6 +17,7 @@
 #include "kernel/pins.h"
 #include "kernel/unload.h"
 #include "lifecycle/adopt.h"
+#include "lifecycle/last_good.h"
 #include "lifecycle/reconfigure.h"
 #include "lifecycle/resources.h"
 #include "lifecycle/takeover.h"
@@ -27,6 +31,18 @@
 struct daemon {
     struct conductor conductor;
     struct remote remote;
+    struct access_plan access;
+    struct loop *loop;
+    int stop_signals;
+};
+
+/* What every attempt to start is given. */
+struct launch {
+    const struct instance *instance;
+    char **argv;
+    int operator_signals;
+    int predecessor;
+    const char *file_text; /* what the last good configuration will be; NULL if not from a file */
 };
 
 static int report(char *fault)
@@ -50,10 +66,20 @@ static int open_signals(int first, int second)
 }
 
 /* Returns a socket to the daemon that is to be replaced, or NO_PREDECESSOR with the lock held. */
-static int find_predecessor(const struct instance *instance, bool takeover)
+static int find_predecessor(const struct instance *instance,
+                            const struct command_line *command_line)
 {
+    bool takeover = command_line->takeover;
     int error = instance_lock(instance);
 
+    /* A running daemon has a good configuration, and is not replaced for a bad one. */
+    if (error == -EWOULDBLOCK && !command_line->config)
+        return -EINVAL;
+
+    int fork_error = error == -EWOULDBLOCK && takeover ? systemd_become_child() : 0;
+
+    if (fork_error)
+        return log_failure(fork_error, "cannot become systemd's child");
     for (int tries = 0; error == -EWOULDBLOCK && takeover; tries++) {
         int socket = takeover_connect(instance);
 
@@ -78,7 +104,27 @@ static int prepare(struct daemon *daemon, struct handover_sockets inherited)
         report(reconfigure_prepare(&daemon->conductor, remote->config, remote->journal.drained));
 
     error = error ? error : remote_open(remote, inherited);
-    return error ? error : report(fleet_open(remote, inherited.lock >= 0));
+    error = error ? error : report(fleet_open(remote, inherited.lock >= 0));
+    return error ? error : resources_watch_network(&daemon->conductor);
+}
+
+/* The last steps that can fail. They follow an adoption, which removes rules that are not in use.
+ */
+static int prepare_to_serve(struct daemon *daemon)
+{
+    const struct config *config = daemon->remote.config;
+    int error = report(reconfigure_plan_access(&daemon->conductor, config->services,
+                                               config->service_count, &daemon->access));
+
+    if (error) {
+        access_plan_close(&daemon->access);
+        return error;
+    }
+    daemon->stop_signals = open_signals(SIGTERM, SIGINT);
+    if (daemon->stop_signals < 0)
+        return log_failure(-errno, "cannot wait for signals");
+    daemon->loop = conductor_open_loop(&daemon->conductor, daemon->stop_signals);
+    return daemon->loop ? 0 : -ENOMEM;
 }
 
 /* State of another format is left for the load to refuse. */
@@ -102,19 +148,21 @@ static int start_alone(struct daemon *daemon)
     struct conductor *conductor = &daemon->conductor;
     struct remote *remote = &daemon->remote;
     struct config *config = remote->config;
+    int error = resources_open(conductor, config);
 
-    if (config->auto_resume)
+    if (!error && config->auto_resume)
         journal_replay(&remote->journal, config);
-
     /* The ports first: a clash must leave the kernel as it was. */
-    int error = report(listeners_prepare(conductor, config, remote->journal.drained));
-
+    error = error ? error : report(listeners_prepare(conductor, config, remote->journal.drained));
     if (!error && !config->auto_resume)
         error = start_clean(conductor->instance);
     error = error ? error : resources_load(conductor, config, false);
     error = error ? error : prepare(daemon, (struct handover_sockets){-1, -1, -1, -1});
-    error = error ? error : resources_engage(conductor, config);
-    return error || !conductor->ebpf ? error : adopt(conductor, config);
+    if (error)
+        return error;
+    resources_engage(conductor, config);
+    error = conductor->ebpf ? adopt(conductor, config) : 0;
+    return error ? error : prepare_to_serve(daemon);
 }
 
 static int receive_state(struct daemon *daemon, int predecessor, struct handover_sockets *sockets)
@@ -133,81 +181,168 @@ static int receive_state(struct daemon *daemon, int predecessor, struct handover
     return fault ? report(must_format("cannot take over: %s", fault)) : 0;
 }
 
-static int take_over(struct daemon *daemon, int predecessor)
+/* All that can fail comes before the commit, while the running daemon can still carry on. */
+static void take_over(struct daemon *daemon, int predecessor)
 {
     struct remote *remote = &daemon->remote;
     struct handover_sockets sockets = {-1, -1, -1, -1};
-    int error = resources_load(&daemon->conductor, remote->config, true);
+    int error = resources_open(&daemon->conductor, remote->config);
 
+    error = error ? error : resources_load(&daemon->conductor, remote->config, true);
     if (!error)
         guards_preload(&daemon->conductor);
     error = error ? error : receive_state(daemon, predecessor, &sockets);
     if (!error)
         journal_replay(&remote->journal, remote->config);
     error = error ? error : prepare(daemon, sockets);
+    error = error ? error : prepare_to_serve(daemon);
     if (!error && (error = takeover_commit(predecessor)))
         log_failure(error, "the running daemon did not let go");
     /* Cleaning up would end connections that are still the other daemon's. */
-    if (error)
+    if (error) {
+        close(predecessor);
+        log_writer_flush();
         _exit(EXIT_FAILURE);
+    }
     close(predecessor);
     instance_inherit_lock(sockets.lock);
     log_line("took over %u connections", daemon->conductor.state->places.count.open);
-    return resources_engage(&daemon->conductor, remote->config);
+    resources_engage(&daemon->conductor, remote->config);
 }
 
-static int serve(struct daemon *daemon)
+static void serve(struct daemon *daemon)
 {
+    struct conductor *conductor = &daemon->conductor;
     struct remote *remote = &daemon->remote;
-    AUTO_CLOSE int stop_signals = open_signals(SIGTERM, SIGINT);
 
-    daemon->conductor.now = clock_now();
-    report(reconfigure_commit(&daemon->conductor, remote->config, remote->journal.drained));
-    journal_set_drained(&remote->journal, reconfigure_drained(&daemon->conductor));
+    conductor->now = clock_now();
+    report(reconfigure_apply(conductor, remote->config, remote->journal.drained, &daemon->access));
+    access_plan_close(&daemon->access);
+    journal_set_drained(&remote->journal, reconfigure_drained(conductor));
+    journal_save(&remote->journal);
     fleet_start(remote);
-
-    int error = remote_start(remote);
-
-    error = error ? error : conductor_serve(&daemon->conductor, stop_signals);
+    remote_start(remote);
+    conductor_serve(daemon->loop);
     remote_stop(remote);
     fleet_stop(remote);
-    /* Whoever starts it again means it to listen. */
+    /* Whoever starts it again means it to listen, and by the file. */
     json_object_del(remote->journal.drained, "conductor");
-    if (daemon->conductor.ebpf)
-        journal_save(&remote->journal);
+    journal_save(&remote->journal);
+    instance_remove_file(conductor->instance, "last-good");
+}
+
+/* Returns whether anything stays in the kernel. */
+static bool clean_up(struct daemon *daemon)
+{
+    remote_stop(&daemon->remote);
+    access_plan_close(&daemon->access);
+    conductor_close_loop(daemon->loop);
+    close_indirect(&daemon->stop_signals);
+    resources_release_connections(&daemon->conductor);
+    fleet_close(&daemon->remote);
+    remote_close(&daemon->remote);
+    return resources_close(&daemon->conductor);
+}
+
+/* A pipe's name says nothing of what came through it. */
+static bool is_regular_file(const char *path)
+{
+    struct stat status;
+
+    return path && stat(path, &status) == 0 && S_ISREG(status.st_mode);
+}
+
+/* Frees the configuration. Fails only if it could not start, and then keeps the run directory. */
+static int run(const struct launch *launch, const struct command_line *command_line,
+               const char *config_error)
+{
+    const struct instance *instance = launch->instance;
+    AUTO_FREE struct daemon *daemon = must_calloc(1, sizeof(*daemon));
+    int error = 0;
+
+    daemon->conductor.instance = instance;
+    daemon->stop_signals = -1;
+    remote_init(&daemon->remote, &daemon->conductor, command_line, launch->argv,
+                launch->operator_signals);
+    daemon->remote.config_error = config_error;
+    if (launch->predecessor == NO_PREDECESSOR)
+        error = start_alone(daemon);
     else
-        instance_remove_file(daemon->conductor.instance, "live");
+        take_over(daemon, launch->predecessor);
+    if (!error && !config_error && launch->file_text)
+        last_good_save(instance, launch->file_text);
+    else if (!error && !config_error)
+        instance_remove_file(instance, "last-good");
+    if (!error)
+        serve(daemon);
+    if (!clean_up(daemon) && !error)
+        instance_remove_file(instance, "live");
     return error;
+}
+
+/* Only a daemon that did not stop in order leaves a last good configuration. */
+static int resume_last_good(const struct launch *launch, struct command_line command_line)
+{
+    command_line.config =
+        command_line.path ? last_good_load(launch->instance, command_line.path) : NULL;
+    if (!command_line.config)
+        return -EINVAL;
+
+    AUTO_FREE char *text = last_good_text(command_line.path, command_line.config);
+
+    /* Then the file is not what stands in the way. */
+    if (launch->file_text && strcmp(text, launch->file_text) == 0) {
+        config_free(command_line.config);
+        return -EINVAL;
+    }
+    log_line("WARNING: cannot start with %s, so resuming with its last good version; "
+             "correct the file and reload",
+             command_line.path);
+    return run(launch, &command_line,
+               "the last good configuration is in force, since the file failed at the start; "
+               "correct it and reload");
+}
+
+static bool has_last_good(const struct instance *instance)
+{
+    AUTO_FREE char *path = instance_file(instance, "last-good");
+
+    return access(path, F_OK) == 0;
+}
+
+static int start_threads(void)
+{
+    int error = log_writer_start();
+
+    error = error ? error : systemd_start();
+    return error ? log_failure(error, "cannot start a thread") : 0;
 }
 
 int daemon_run(const struct instance *instance, const struct command_line *command_line,
                char **argv)
 {
-    AUTO_CLOSE int operator_signals = open_signals(SIGHUP, SIGUSR2);
-    int predecessor = find_predecessor(instance, command_line->takeover);
+    if (!command_line->config && !has_last_good(instance))
+        return -EINVAL;
 
-    if (predecessor < 0) {
+    AUTO_CLOSE int operator_signals = open_signals(SIGHUP, SIGUSR2);
+    int predecessor = find_predecessor(instance, command_line);
+    int error = predecessor < 0 ? predecessor : start_threads();
+
+    if (error) {
         config_free(command_line->config);
-        return predecessor;
+        return error;
     }
     signal(SIGPIPE, SIG_IGN);
     signal(SIGCHLD, SIG_IGN);
 
-    AUTO_FREE struct daemon *daemon = must_calloc(1, sizeof(*daemon));
+    /* Now, before live changes are made to it. */
+    AUTO_FREE char *text = command_line->config && is_regular_file(command_line->path)
+                               ? last_good_text(command_line->path, command_line->config)
+                               : NULL;
+    const struct launch launch = {instance, argv, operator_signals, predecessor, text};
 
-    daemon->conductor.instance = instance;
-    remote_init(&daemon->remote, &daemon->conductor, command_line, argv, operator_signals);
-
-    int error = resources_open(&daemon->conductor, daemon->remote.config);
-
-    if (!error)
-        error =
-            predecessor == NO_PREDECESSOR ? start_alone(daemon) : take_over(daemon, predecessor);
-    error = error ? error : serve(daemon);
-    resources_release_connections(&daemon->conductor);
-    fleet_close(&daemon->remote);
-    remote_close(&daemon->remote);
-    resources_close(&daemon->conductor);
+    error = command_line->config ? run(&launch, command_line, NULL) : -EINVAL;
+    error = error ? resume_last_good(&launch, *command_line) : 0;
     instance_remove_file(instance, "lock");
     return error;
 }

@@ -168,20 +168,6 @@ char *reconfigure_apply(struct conductor *conductor, struct config *config, cons
     return fault;
 }
 
-char *reconfigure_commit(struct conductor *conductor, struct config *config, const json_t *drained)
-{
-    struct access_plan plan;
-    char *access_fault =
-        reconfigure_plan_access(conductor, config->services, config->service_count, &plan);
-    char *fault = reconfigure_apply(conductor, config, drained, &plan);
-
-    access_plan_close(&plan);
-    if (!access_fault)
-        return fault;
-    free(fault);
-    return access_fault;
-}
-
 json_t *reconfigure_drained(const struct conductor *conductor)
 {
     json_t *drained = json_object();

@@ -7,14 +7,13 @@
 #include "conductor/model.h"
 #include "kernel/access_sets.h"
 
-/* Does all that can fail. Returns NULL, or a message when nothing has changed. */
+/* Checks it and binds its ports. Returns NULL, or a message when nothing has changed. */
 char *reconfigure_prepare(struct conductor *conductor, const struct config *config,
                           const json_t *drained);
-/* Applies it in any case. Returns what listeners_commit() does. */
-char *reconfigure_commit(struct conductor *conductor, struct config *config, const json_t *drained);
-/* The same in two parts, of which any thread may do the first. The caller closes the plan. */
+/* Writes Allow and Deny, which can fail too. Any thread may. The caller closes the plan. */
 char *reconfigure_plan_access(struct conductor *conductor, const struct service_config *services,
                               size_t count, struct access_plan *plan);
+/* Follows both. Applies it in any case, and returns what listeners_commit() does. */
 char *reconfigure_apply(struct conductor *conductor, struct config *config, const json_t *drained,
                         const struct access_plan *plan);
 

@@ -64,8 +64,10 @@ static int load_programs(struct conductor *conductor, const struct config *confi
     struct conductor_state pinned;
 
     /* A daemon that has pinned nothing has no gate on its sockets, and they cannot get one now. */
-    if (joining && pins_read_conductor(conductor->instance, &pinned) == -ENOENT)
+    if (joining && pins_read_conductor(conductor->instance, &pinned) == -ENOENT) {
+        programs->unavailable = "the daemon that this one took over from had no eBPF";
         return -EPERM;
+    }
 
     int error = programs_load(programs, conductor->instance,
                               (struct table_sizes){config->max_flows, config->pools[POOL_UDP].most},
@@ -87,7 +89,8 @@ int resources_load(struct conductor *conductor, const struct config *config, boo
     int error = load_programs(conductor, config, joining);
 
     if (error == -EPERM) {
-        log_line("every connection goes by relay: " NO_EBPF_TEXT);
+        conductor->programs.unavailable = conductor->programs.unavailable ?: NO_EBPF_TEXT;
+        log_line("every connection goes by relay: %s", conductor->programs.unavailable);
         conductor->state = must_calloc(1, sizeof(*conductor->state));
         conductor->service_states = must_calloc(SERVICES_MAX, sizeof(struct service_state));
         return 0;
@@ -111,30 +114,38 @@ static void on_firewall_change(void *context)
     conductor->conntrack.checked_at = 0;
 }
 
-int resources_engage(struct conductor *conductor, const struct config *config)
+int resources_watch_network(struct conductor *conductor)
 {
     struct topology *topology = &conductor->topology;
 
-    relays_allow_threads(&conductor->relays,
-                         config->workers ? config->workers : config_usable_cpus());
-    if (conductor->ebpf) {
-        programs_pin(&conductor->programs, conductor->instance);
-        topology->programs = &conductor->programs;
-        topology->dormant = guards_are_alone(conductor, config);
-        port_supply_open(&conductor->ports, config->source_ports, conductor->programs.ports);
-        if (!conductor->ports.claimed_count)
-            log_line("every connection goes by relay: no source port is free. SourcePorts needs "
-                     "some that are outside ip_local_port_range, or in ip_local_reserved_ports");
-    }
+    topology->programs = conductor->ebpf ? &conductor->programs : NULL;
+    topology->dormant = conductor->ebpf;
     topology->instance = conductor->instance;
     topology->changed = sweep_on_network_change;
     topology->firewall_changed = on_firewall_change;
     topology->context = conductor;
-    sweep_start(conductor);
 
     int error = topology_open(topology, conductor->base);
 
     return error ? log_failure(error, "cannot read the host's network") : 0;
+}
+
+void resources_engage(struct conductor *conductor, const struct config *config)
+{
+    relays_allow_threads(&conductor->relays,
+                         config->workers ? config->workers : config_usable_cpus());
+    sweep_start(conductor);
+    if (!conductor->ebpf)
+        return;
+    programs_pin(&conductor->programs, conductor->instance);
+    port_supply_open(&conductor->ports, config->source_ports, &conductor->programs,
+                     conductor->instance);
+    if (!conductor->ports.claimed_count)
+        log_line("every connection goes by relay: no source port is free. SourcePorts needs some "
+                 "that no other instance has, and that are outside ip_local_port_range or in "
+                 "ip_local_reserved_ports");
+    if (!guards_are_alone(conductor, config))
+        topology_wake(&conductor->topology);
 }
 
 void resources_release_connections(struct conductor *conductor)
@@ -145,7 +156,8 @@ void resources_release_connections(struct conductor *conductor)
     services_reap(conductor, true);
 }
 
-static void leave_kernel(const struct conductor *conductor)
+/* Returns whether anything stays for the next daemon. */
+static bool leave_kernel(const struct conductor *conductor)
 {
     struct unload_result result;
     int error = kernel_leave(conductor->instance, &result);
@@ -153,15 +165,20 @@ static void leave_kernel(const struct conductor *conductor)
     if (result.guards)
         log_line("the guards stay in force until `penstock --instance %s unload`",
                  conductor->instance->name);
+    if (result.held)
+        log_line("slots are still held for ended connections: start again to keep them, "
+                 "or run `penstock --instance %s unload`",
+                 conductor->instance->name);
     if (error == -EBUSY)
         log_line("%u connections keep flowing in the kernel: start again to adopt them, "
                  "or run `penstock --instance %s unload --force`",
                  result.open, conductor->instance->name);
     else if (error)
         log_failure(error, "cannot unload");
+    return error || result.guards || result.held;
 }
 
-void resources_close(struct conductor *conductor)
+bool resources_close(struct conductor *conductor)
 {
     free(conductor->services);
     free(conductor->sessions.inbox);
@@ -176,8 +193,9 @@ void resources_close(struct conductor *conductor)
     perch_close(conductor);
     reports_close(conductor);
     happenings_close(&conductor->happenings);
-    if (conductor->programs.skeleton)
-        leave_kernel(conductor);
+
+    bool state_stays = conductor->programs.skeleton && leave_kernel(conductor);
+
     programs_close(&conductor->programs);
     if (!conductor->ebpf) {
         free(conductor->state);
@@ -185,4 +203,5 @@ void resources_close(struct conductor *conductor)
     }
     if (conductor->base)
         event_base_free(conductor->base);
+    return state_stays;
 }

@@ -3,11 +3,12 @@
 #include <errno.h>
 #include <sys/stat.h>
 #include <sys/un.h>
-#include <systemd/sd-daemon.h>
 #include <unistd.h>
 
 #include "base/log.h"
+#include "base/log_writer.h"
 #include "base/memory.h"
+#include "base/systemd.h"
 #include "kernel/pins.h"
 #include "lifecycle/records.h"
 
@@ -126,8 +127,10 @@ static int step_down(struct conductor *conductor, int socket)
 
     if (error)
         return error;
-    sd_notifyf(false, "MAINPID=%d", successor.pid);
+    systemd_notify("MAINPID=%d\nSTATUS=", successor.pid);
     log_line("handed over to process %d", successor.pid);
+    systemd_flush();
+    log_writer_flush();
     /* Everything that an orderly exit would clean up is now the successor's. */
     _exit(EXIT_SUCCESS);
 }

@@ -1,12 +1,13 @@
 /* The calls of remote.h that change the configuration. The scheduler's thread makes each change. */
 #include <inttypes.h>
-#include <systemd/sd-daemon.h>
 
 #include "base/memory.h"
+#include "base/systemd.h"
 #include "conductor/listeners.h"
 #include "conductor/reserves.h"
 #include "conductor/roster.h"
 #include "conductor/service.h"
+#include "lifecycle/last_good.h"
 #include "lifecycle/reconfigure.h"
 #include "remote/thread.h"
 
@@ -15,6 +16,7 @@ struct change {
     const char *target;
     const char *key;
     const char *text; /* a value or a definition; NULL to remove the backend */
+    const char *was;  /* the value that it replaces, or NULL */
     bool sorter;
     bool drain;
     struct config *config;
@@ -29,12 +31,20 @@ static const char *spelled(const char *target)
     return strcasecmp(target, "conductor") == 0 ? "conductor" : target;
 }
 
+/* After a success the caller records the change, in the room that is reserved here. */
 static char *apply(struct change *change, mailbox_job *job)
 {
-    char *fault = mailbox_call(&change->remote->mailbox, job, change);
+    struct journal *journal = &change->remote->journal;
+    char *fault = journal_reserve(journal, change->was ? strlen(change->was) * 2 : 0);
 
+    fault = fault ? fault : mailbox_call(&change->remote->mailbox, job, change);
     if (change->drained)
-        journal_set_drained(&change->remote->journal, change->drained);
+        journal_set_drained(journal, change->drained);
+    /* A drain can take effect and yet report a port that it could not open. */
+    if (fault && change->drained)
+        journal_save(journal);
+    else if (fault)
+        journal_release(journal);
     return fault;
 }
 
@@ -80,12 +90,14 @@ static char *publish_access(struct conductor *conductor, const struct service *s
 char *remote_set(struct remote *remote, const char *target, const char *key, const char *value)
 {
     AUTO_FREE char *was = config_value(remote->config, target, key);
-    struct change change = {.remote = remote, .target = target, .key = key, .text = value};
+    struct change change = {
+        .remote = remote, .target = target, .key = key, .text = value, .was = was};
     char *fault = apply(&change, set_job);
 
     if (change.service && (fault = publish_access(remote->conductor, change.service))) {
         change.text = was;
-        free(apply(&change, set_job));
+        free(mailbox_call(&remote->mailbox, set_job, &change));
+        journal_release(&remote->journal);
     }
     if (fault)
         return fault;
@@ -147,15 +159,24 @@ static char *drain_job(struct conductor *conductor, void *argument)
     return fault;
 }
 
+static char *set_drained(struct remote *remote, const char *target, bool drain)
+{
+    char *fault = apply(
+        &(struct change){.remote = remote, .target = spelled(target), .drain = drain}, drain_job);
+
+    if (!fault)
+        journal_save(&remote->journal);
+    return fault;
+}
+
 char *remote_drain(struct remote *remote, const char *target)
 {
-    return apply(&(struct change){.remote = remote, .target = spelled(target), .drain = true},
-                 drain_job);
+    return set_drained(remote, target, true);
 }
 
 char *remote_enable(struct remote *remote, const char *target)
 {
-    return apply(&(struct change){.remote = remote, .target = spelled(target)}, drain_job);
+    return set_drained(remote, target, false);
 }
 
 static char *roster_job(struct conductor *conductor, void *argument)
@@ -199,14 +220,6 @@ char *remote_remove(struct remote *remote, const char *target)
     return fault;
 }
 
-struct config *remote_read_file(struct remote *remote, FILE *messages)
-{
-    if (remote->path)
-        return config_load(remote->path, messages);
-    fputs("error: the daemon was started with flags, so it has no file to read\n", messages);
-    return NULL;
-}
-
 static char *reload_job(struct conductor *conductor, void *argument)
 {
     struct change *change = argument;
@@ -222,27 +235,50 @@ static char *reload_job(struct conductor *conductor, void *argument)
     return fault;
 }
 
+static char *try_reload(struct remote *remote, struct change *change)
+{
+    const struct config *config = change->config;
+    struct access_plan access;
+    /* With nothing drained, the journal is only removed. */
+    char *fault =
+        json_object_size(remote->journal.drained) ? journal_reserve(&remote->journal, 0) : NULL;
+
+    if (fault)
+        return fault;
+    systemd_notify("RELOADING=1\nMONOTONIC_USEC=%" PRIu64, clock_now() * 1000 + 999);
+    fault = reconfigure_plan_access(remote->conductor, config->services, config->service_count,
+                                    &access);
+    change->access = &access;
+    fault = fault ? fault : mailbox_call(&remote->mailbox, reload_job, change);
+    change->access = NULL;
+    access_plan_close(&access);
+    systemd_notify("READY=1");
+    return fault;
+}
+
 char *remote_reload(struct remote *remote, struct config *config, FILE *messages, bool *applied)
 {
-    struct access_plan access;
-    struct change change = {.remote = remote, .config = config, .access = &access};
+    struct change change = {.remote = remote, .config = config};
+    /* As the file has it, since a restart would take the keys that a reload cannot. */
+    AUTO_FREE char *text = last_good_text(remote->path, config);
 
     config_keep_fixed(remote->config, config, messages);
-    sd_notifyf(false, "RELOADING=1\nMONOTONIC_USEC=%" PRIu64, clock_now() * 1000 + 999);
 
-    char *fault = reconfigure_plan_access(remote->conductor, config->services,
-                                          config->service_count, &access);
+    char *fault = try_reload(remote, &change);
 
-    fault = fault ? fault : mailbox_call(&remote->mailbox, reload_job, &change);
-    access_plan_close(&access);
-    sd_notify(false, "READY=1");
     *applied = remote->conductor->config == config;
     config_free(*applied ? remote->config : config);
-    if (!*applied)
+    if (!*applied) {
+        journal_release(&remote->journal);
         return fault;
+    }
     remote->config = config;
     journal_yield_to(&remote->journal, config, messages);
     journal_set_drained(&remote->journal, change.drained);
+    journal_save(&remote->journal);
+    last_good_save(remote->conductor->instance, text);
+    remote->config_error = NULL;
+    systemd_notify("STATUS=");
     remote_prepare_views(remote);
     return fault;
 }

@@ -4,10 +4,13 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/file.h"
 #include "base/log.h"
 #include "base/memory.h"
 
 #define JOURNAL_FORMAT 1
+/* A request is at most 4 KiB, and the spelling that is stored may be longer. */
+#define CHANGE_BYTES_MAX 16384
 
 static const char *text_of(const json_t *change, const char *field)
 {
@@ -32,22 +35,48 @@ void journal_free(struct journal *journal)
     json_decref(journal->drained);
 }
 
+static char *as_text(const struct journal *journal)
+{
+    json_auto_t *all = json_pack("{sisOsO}", "format", JOURNAL_FORMAT, "drained", journal->drained,
+                                 "changes", journal->changes);
+
+    return must_exist(json_dumps(all, JSON_INDENT(1)));
+}
+
+char *journal_reserve(const struct journal *journal, size_t extra)
+{
+    AUTO_FREE char *path = instance_file(journal->instance, "live");
+    AUTO_FREE char *text = as_text(journal);
+    int error = file_reserve(path, strlen(text) + CHANGE_BYTES_MAX + extra);
+
+    return error ? must_format("nothing has changed, since a restart would undo it: "
+                               "cannot write %s: %s",
+                               path, strerror(-error))
+                 : NULL;
+}
+
+void journal_release(const struct journal *journal)
+{
+    AUTO_FREE char *path = instance_file(journal->instance, "live");
+
+    file_release(path);
+}
+
 void journal_save(const struct journal *journal)
 {
     AUTO_FREE char *path = instance_file(journal->instance, "live");
-    AUTO_FREE char *draft = instance_file(journal->instance, "live.new");
 
     if (!json_array_size(journal->changes) && !json_object_size(journal->drained)) {
         unlink(path);
+        file_release(path);
         return;
     }
 
-    json_t *all = json_pack("{sisOsO}", "format", JOURNAL_FORMAT, "drained", journal->drained,
-                            "changes", journal->changes);
+    AUTO_FREE char *text = as_text(journal);
+    int error = file_replace(path, text);
 
-    if (json_dump_file(all, draft, JSON_INDENT(1)) || rename(draft, path))
-        log_failure(-errno, "live changes will not outlast this daemon: cannot write %s", path);
-    json_decref(all);
+    if (error)
+        log_failure(error, "live changes will not outlast this daemon: cannot write %s", path);
 }
 
 static char *replay_one(const json_t *change, struct config *config)
@@ -151,7 +180,6 @@ void journal_set_drained(struct journal *journal, json_t *drained)
 {
     json_decref(journal->drained);
     journal->drained = drained;
-    journal_save(journal);
 }
 
 static void explain_loss(const json_t *change, const struct config *config, FILE *messages)

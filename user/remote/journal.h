@@ -6,7 +6,7 @@
  *       {"command": "add", "target": T, "sorter": BOOL, "definition": TEXT},
  *       {"command": "remove", "target": T}]}
  *
- * Every change is written out at once.
+ * Every change is written out at once, into room that was reserved before it was made.
  */
 #pragma once
 
@@ -22,6 +22,10 @@ struct journal {
 void journal_init(struct journal *journal, const struct instance *instance);
 void journal_free(struct journal *journal);
 void journal_save(const struct journal *journal);
+/* Makes room for one more change and `extra` bytes. Returns NULL, or a message to free. */
+char *journal_reserve(const struct journal *journal, size_t extra);
+/* For when the change was not made after all. */
+void journal_release(const struct journal *journal);
 
 /* Reads the file, and makes again each change whose ground in `config` is still the same. */
 void journal_replay(struct journal *journal, struct config *config);
@@ -31,7 +35,7 @@ void journal_add_set(struct journal *journal, const char *target, const char *ke
 void journal_add_backend(struct journal *journal, const char *target, bool sorter,
                          const char *definition);
 void journal_remove_backend(struct journal *journal, const char *target);
-/* Takes the object over. */
+/* Takes the object over. This one does not save. */
 void journal_set_drained(struct journal *journal, json_t *drained);
 
 /* Forgets the changes, with a line for each that `config` undoes. */

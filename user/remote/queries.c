@@ -19,6 +19,11 @@ const struct config *remote_config(const struct remote *remote)
     return remote->config;
 }
 
+const char *remote_config_path(const struct remote *remote)
+{
+    return remote->path;
+}
+
 bool remote_is_stalled(const struct remote *remote)
 {
     uint64_t last_tick = remote->conductor->last_tick;

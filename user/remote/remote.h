@@ -38,8 +38,8 @@ char *remote_fleet_set(struct remote *remote, const char *target, const char *ke
 /* `*alive` is set if the member's lease is what stands in the way. */
 char *remote_fleet_forget(struct remote *remote, const char *member, bool *alive);
 
-/* Reads the daemon's file again. Returns NULL after writing why to `messages`. */
-struct config *remote_read_file(struct remote *remote, FILE *messages);
+/* The daemon's file, or NULL if it has none. The text lasts as long as the process. */
+const char *remote_config_path(const struct remote *remote);
 /*
  * Applies it and takes it over, or frees it. Writes a line to `messages` for each thing of note.
  * This one alone may return a message and yet have `*applied` it.

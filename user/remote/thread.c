@@ -2,14 +2,15 @@
 
 #include <errno.h>
 #include <signal.h>
-#include <spawn.h>
 #include <sys/eventfd.h>
 #include <sys/signalfd.h>
-#include <systemd/sd-daemon.h>
 #include <unistd.h>
 
 #include "base/log.h"
 #include "base/memory.h"
+#include "base/systemd.h"
+#include "base/thread.h"
+#include "lifecycle/successor.h"
 #include "lifecycle/takeover.h"
 
 #define HAPPENINGS_PER_TURN 512
@@ -50,36 +51,6 @@ static void on_happenings(evutil_socket_t fd, short what, void *context)
         event_base_loopbreak(remote->base);
 }
 
-static void start_successor(const struct remote *remote)
-{
-    static char flag[] = "--takeover";
-    size_t count = 0;
-    bool has_flag = false;
-    pid_t pid;
-
-    for (; remote->argv[count]; count++)
-        has_flag |= strcmp(remote->argv[count], flag) == 0;
-
-    AUTO_FREE char **argv = must_calloc(count + 2, sizeof(char *));
-    posix_spawnattr_t attributes;
-    sigset_t none;
-
-    memcpy(argv, remote->argv, count * sizeof(char *));
-    argv[count] = has_flag ? NULL : flag;
-    sigemptyset(&none);
-    posix_spawnattr_init(&attributes);
-    posix_spawnattr_setsigmask(&attributes, &none);
-    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK);
-
-    int error = remote->program
-                    ? posix_spawn(&pid, remote->program, NULL, &attributes, argv, environ)
-                    : ENOENT;
-
-    posix_spawnattr_destroy(&attributes);
-    if (error)
-        log_failure(-error, "cannot start a successor");
-}
-
 static void on_signal(evutil_socket_t fd, short what, void *context)
 {
     struct remote *remote = context;
@@ -91,7 +62,7 @@ static void on_signal(evutil_socket_t fd, short what, void *context)
     if (signal.ssi_signo == SIGHUP)
         front_reload(remote->front);
     else
-        start_successor(remote);
+        successor_start(remote->program, remote->argv);
 }
 
 static char *yield_job(struct conductor *conductor, void *argument)
@@ -130,8 +101,18 @@ static void on_successor(evutil_socket_t fd, short what, void *context)
     if (socket >= 0 && event_base_once(remote->base, socket, EV_READ, on_hello, remote, &patience))
         close(socket);
     /* Out of descriptors, the socket stays readable. */
-    if (socket < 0 && socket != -EAGAIN)
-        usleep(ACCEPT_PAUSE_US);
+    if (socket < 0 && socket != -EAGAIN) {
+        event_del(remote->events[REMOTE_SUCCESSOR]);
+        event_add(remote->events[REMOTE_ACCEPT_AGAIN], &(struct timeval){0, ACCEPT_PAUSE_US});
+    }
+}
+
+static void on_accept_again(evutil_socket_t fd, short what, void *context)
+{
+    struct remote *remote = context;
+
+    (void)fd, (void)what;
+    event_add(remote->events[REMOTE_SUCCESSOR], NULL);
 }
 
 void remote_init(struct remote *remote, struct conductor *conductor,
@@ -157,10 +138,26 @@ static int add_events(struct remote *remote)
     remote->events[REMOTE_SIGNALS] = event_new(base, remote->signals, readable, on_signal, remote);
     remote->events[REMOTE_SUCCESSOR] =
         event_new(base, remote->takeover, readable, on_successor, remote);
+    remote->events[REMOTE_ACCEPT_AGAIN] = evtimer_new(base, on_accept_again, remote);
     for (int i = 0; i < REMOTE_EVENT_COUNT; i++)
         if (!remote->events[i] || event_add(remote->events[i], NULL))
             return -ENOMEM;
     return 0;
+}
+
+static void *run(void *context)
+{
+    struct remote *remote = context;
+
+    pthread_setname_np(pthread_self(), "control");
+    TEMP_FAILURE_RETRY(sem_wait(&remote->may_run));
+    if (remote->leaving)
+        return NULL;
+    remote_prepare_views(remote);
+    log_line("ready");
+    systemd_notify("READY=1\nSTATUS=%s", remote->config_error ?: "");
+    event_base_dispatch(remote->base);
+    return NULL;
 }
 
 int remote_open(struct remote *remote, struct handover_sockets inherited)
@@ -178,27 +175,17 @@ int remote_open(struct remote *remote, struct handover_sockets inherited)
         return log_failure(error, "cannot start the control thread");
     remote->front =
         front_open(remote->base, remote, (struct front_sockets){inherited.control, inherited.http});
-    return remote->front ? 0 : -EINVAL;
-}
-
-static void *run(void *context)
-{
-    struct remote *remote = context;
-
-    pthread_setname_np(pthread_self(), "control");
-    remote_prepare_views(remote);
-    log_line("ready");
-    sd_notify(false, "READY=1");
-    event_base_dispatch(remote->base);
-    return NULL;
-}
-
-int remote_start(struct remote *remote)
-{
-    int error = -pthread_create(&remote->thread, NULL, run, remote);
-
+    if (!remote->front)
+        return -EINVAL;
+    sem_init(&remote->may_run, 0, 0);
+    error = thread_start(&remote->thread, run, remote);
     remote->running = !error;
     return error ? log_failure(error, "cannot start the control thread") : 0;
+}
+
+void remote_start(struct remote *remote)
+{
+    sem_post(&remote->may_run);
 }
 
 void remote_stop(struct remote *remote)
@@ -207,8 +194,10 @@ void remote_stop(struct remote *remote)
         return;
     mailbox_shut(&remote->mailbox);
     remote->leaving = true;
+    sem_post(&remote->may_run);
     eventfd_write(remote->conductor->happenings.bell, 1);
     pthread_join(remote->thread, NULL);
+    remote->running = false;
 }
 
 void remote_close(struct remote *remote)

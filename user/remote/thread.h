@@ -1,6 +1,8 @@
 /* The control thread: the front, the operator's signals, and the door for a successor. */
 #pragma once
 
+#include <semaphore.h>
+
 #include "config/command_line.h"
 #include "control/front.h"
 #include "lifecycle/handover.h"
@@ -11,6 +13,7 @@ enum remote_event {
     REMOTE_HAPPENINGS,
     REMOTE_SIGNALS,
     REMOTE_SUCCESSOR,
+    REMOTE_ACCEPT_AGAIN,
     REMOTE_EVENT_COUNT,
 };
 
@@ -19,8 +22,9 @@ struct remote {
     struct config *config;
     struct journal journal;
     struct mailbox mailbox;
-    const char *path; /* of the configuration; NULL for the one-line form */
-    char *program;    /* the path that this process was started from */
+    const char *path;         /* of the configuration; NULL for the one-line form */
+    const char *config_error; /* why the last good configuration stands in for it, or NULL */
+    char *program;            /* the path that this process was started from */
     char **argv;
 
     struct event_base *base;
@@ -29,6 +33,7 @@ struct remote {
     int signals;
     int takeover;
     pthread_t thread;
+    sem_t may_run;
     bool running;
     atomic_bool leaving;
 };
@@ -36,9 +41,9 @@ struct remote {
 /* `signals` is a signalfd for SIGHUP and SIGUSR2. */
 void remote_init(struct remote *remote, struct conductor *conductor,
                  const struct command_line *command_line, char **argv, int signals);
-/* These two log their failures. Nobody is answered before the second. */
+/* Does all that can fail, and logs a failure. Nobody is answered before remote_start(). */
 int remote_open(struct remote *remote, struct handover_sockets inherited);
-int remote_start(struct remote *remote);
+void remote_start(struct remote *remote);
 /* Follows a start and a reload. */
 void remote_prepare_views(struct remote *remote);
 void remote_stop(struct remote *remote);
