@@ -12,9 +12,9 @@
 #define INGRESS_PASS 1
 #define INGRESS_DROP 0
 
-/* One attempt can be looked up more than once: by nftables, or for an ACK and the data behind it.
- */
-#define SAME_ATTEMPT_NS (10 * NS_PER_MS)
+/* A firewall rule can have one packet looked up twice, which happens on one CPU and this quickly.
+ * Anything else from the same port is a new attempt: a refusal frees the client's port at once. */
+#define SAME_PACKET_NS (NS_PER_MS / 10)
 
 /* Or clang merges two loads into one through a computed pointer, which a context forbids. */
 ALWAYS_INLINE __be32 loaded(__be32 field)
@@ -34,21 +34,32 @@ ALWAYS_INLINE __be32 loaded(__be32 field)
     ((struct tuple){CONTEXT_ADDRESS(context, remote), CONTEXT_ADDRESS(context, local),             \
                     client_port, bpf_htons((context)->local_port), IPPROTO_TCP})
 
-/* Counts each attempt once. Returns the time of the refusal. */
-ALWAYS_INLINE __u64 note_refusal(const struct guard *guard, const struct tuple *tuple,
-                                 __u32 verdict, __u64 ack)
+ALWAYS_INLINE void note_refused_lookup(const struct guard *guard, const struct tuple *tuple,
+                                       __u32 verdict)
+{
+    struct recent_refusal refusal = {bpf_ktime_get_ns(), NO_ACK + bpf_get_smp_processor_id()};
+    const struct recent_refusal *last = bpf_map_lookup_elem(&guard_refusals, tuple);
+
+    if (last && last->ack == refusal.ack && last->at + SAME_PACKET_NS > refusal.at)
+        return;
+    if (verdict < ADMITTED)
+        count_refusal(guard->service, verdict);
+    /* A refused handshake stays on record while its reset may be on the way. */
+    if (!last || last->ack >= NO_ACK || last->at + GUARD_REFUSED_FOR_NS <= refusal.at)
+        bpf_map_update_elem(&guard_refusals, tuple, &refusal, BPF_ANY);
+}
+
+/* Counts it once, however many of its packets come. Returns the time of the refusal. */
+ALWAYS_INLINE __u64 note_refused_handshake(const struct guard *guard, const struct tuple *tuple,
+                                           __u32 verdict, __u32 ack)
 {
     struct recent_refusal refusal = {bpf_ktime_get_ns(), ack};
     const struct recent_refusal *last = bpf_map_lookup_elem(&guard_refusals, tuple);
-    bool again =
-        last && (last->at + SAME_ATTEMPT_NS > refusal.at || (ack != NO_ACK && last->ack == ack));
 
-    if (!again && verdict < ADMITTED)
+    if (verdict < ADMITTED && !(last && last->ack == ack))
         count_refusal(guard->service, verdict);
-    if (ack != NO_ACK)
-        WRITE_ONCE(guard->state->handshake_refused_at, refusal.at);
-    if (!again || ack != NO_ACK)
-        bpf_map_update_elem(&guard_refusals, tuple, &refusal, BPF_ANY);
+    WRITE_ONCE(guard->state->handshake_refused_at, refusal.at);
+    bpf_map_update_elem(&guard_refusals, tuple, &refusal, BPF_ANY);
     return refusal.at;
 }
 
@@ -78,7 +89,7 @@ int penstock_screen(struct bpf_sk_lookup *context)
         (verdict_is_full(verdict) && (claims_cast_doubt(&guard, &tuple) ||
                                       READ_ONCE(guard.state->newest) == guard_client_mark(&tuple))))
         return SK_PASS;
-    note_refusal(&guard, &tuple, verdict, NO_ACK);
+    note_refused_lookup(&guard, &tuple, verdict);
     return SK_DROP;
 }
 
@@ -207,7 +218,7 @@ ALWAYS_INLINE int claim_or_refuse(struct __sk_buff *skb, const struct guard *gua
         return INGRESS_DROP;
     if (is_connected(skb, tuple))
         return INGRESS_PASS;
-    return drop_for_reset(skb, tuple, ack, note_refusal(guard, tuple, verdict, ack));
+    return drop_for_reset(skb, tuple, ack, note_refused_handshake(guard, tuple, verdict, ack));
 }
 
 ALWAYS_INLINE int meet_at_listener(struct __sk_buff *skb, __u32 port)

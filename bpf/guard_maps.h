@@ -10,10 +10,10 @@
 
 struct recent_refusal {
     __u64 at;
-    __u64 ack; /* of a handshake that the daemon is to reset, or NO_ACK */
+    __u64 ack; /* of a handshake that the daemon is to reset, or NO_ACK plus the CPU */
 };
 
-#define NO_ACK (~0ULL)
+#define NO_ACK (1ULL << 32)
 
 MAP(guard_host, ARRAY, __u32, struct guard_host, 1, BPF_F_MMAPABLE);
 MAP(guard_states, ARRAY, __u32, struct guard_state, SERVICES_MAX, BPF_F_MMAPABLE);
