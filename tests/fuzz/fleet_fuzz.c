@@ -32,7 +32,7 @@ static void check_claim(const struct member *member, const struct account *accou
     const struct claim *own = account_claim(account, member->ledger.self);
     uint64_t occupied = share;
 
-    if (share <= (own ? own->share : 0))
+    if (share <= MAX(own ? own->share : 0, member->ledger.called ? account->own.held : 0))
         return;
     for (size_t i = 0; i < account->claim_count; i++) {
         const struct claim *other = &account->claims[i];
@@ -72,6 +72,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     member_init(&member, "me", "token", 1);
     ledger_apply(&member.ledger, "member/me", "token", 1);
     ledger_apply(&member.ledger, "alive/me", "yes", 1);
+    ledger_apply(&member.ledger, "history", "id", 2);
     member_go_online(&member);
     for (char *rest = text; rest; now += 300) {
         read_line(&member.ledger, strsep(&rest, "\n"));

@@ -24,6 +24,8 @@ static struct world *world_of(void **state, struct world settings)
     world->hold_ms = settings.hold_ms ? settings.hold_ms : 100;
     world->seed += first_seed;
     world_open(world);
+    /* For all they know, the empty etcd has just lost its data. */
+    world_run(world, MEMBER_TRUST_MS);
     *state = world;
     return world;
 }
@@ -110,7 +112,7 @@ static void a_hundred_gateways_follow_the_load(void **state)
     uint64_t took;
 
     world_run(world, 5000);
-    report(world, "all start at once", 5000);
+    report(world, "all start at once", MEMBER_TRUST_MS + 5000);
     world_run(world, 5000);
     assert_int_equal(world->totals.transactions, 0);
     report(world, "idle", 5000);
@@ -307,12 +309,11 @@ static void a_twin_does_not_take_the_name_of_a_member_that_is_cut_off(void **sta
     world_kill(&world->gateways[0]);
     world_run(world, 3000);
     assert_true(world_forget(world, twin));
-    assert_in_range(world_run_until(world, twin, 10), 0, PROMPT_MS);
+    assert_in_range(world_run_until(world, twin, 10), 0, MEMBER_TRUST_MS + PROMPT_MS);
 }
 
-static void disturb(struct world *world)
+static void disturb(struct world *world, struct sim_gateway *gateway)
 {
-    struct sim_gateway *gateway = &world->gateways[world_random(world, world->gateway_count)];
     unsigned what = world_random(world, 16);
     bool is_empty = true;
 
@@ -333,33 +334,199 @@ static void disturb(struct world *world)
             world_random(world, 2) * world_random(world, 2 * world->limit);
 }
 
+static struct world *troubled_world(void **state, unsigned seed)
+{
+    return world_of(state, (struct world){.gateway_count = 2 + seed % 5,
+                                          .limit_count = 2,
+                                          .limit = 1 + seed * 7 % 40,
+                                          .loss_percent = 15,
+                                          .sorter = seed % 4 == 3,
+                                          .seed = seed * 1000});
+}
+
+static void assert_recovers(struct world *world)
+{
+    world->loss_percent = 0;
+    for (size_t i = 0; i < world->gateway_count; i++) {
+        struct sim_gateway *gateway = &world->gateways[i];
+
+        gateway->cut_off = gateway->stuck = false;
+        if (!gateway->up)
+            world_start(world, gateway, gateway->name);
+    }
+    load_all(world, 0);
+    world_run(world, 12000);
+    world_set_clients(world, &world->gateways[0], 100);
+    assert_in_range(world_run_until(world, &world->gateways[0], howmany(world->limit * 9, 10)), 0,
+                    PROMPT_MS);
+}
+
 static void no_fault_takes_the_fleet_past_a_limit_or_loses_a_slot(void **state)
 {
     for (unsigned seed = 0; seed < 24; seed++) {
-        struct world *world = world_of(state, (struct world){.gateway_count = 2 + seed % 5,
-                                                             .limit_count = 2,
-                                                             .limit = 1 + seed * 7 % 40,
-                                                             .loss_percent = 15,
-                                                             .sorter = seed % 4 == 3,
-                                                             .seed = seed * 1000});
+        struct world *world = troubled_world(state, seed);
 
         for (int round = 0; round < 500; round++) {
-            disturb(world);
+            disturb(world, &world->gateways[world_random(world, world->gateway_count)]);
             world_run(world, world_random(world, 400));
         }
-        world->loss_percent = 0;
-        for (size_t i = 0; i < world->gateway_count; i++) {
-            struct sim_gateway *gateway = &world->gateways[i];
+        assert_recovers(world);
+        end_world(state);
+    }
+}
 
-            gateway->cut_off = gateway->stuck = false;
-            if (!gateway->up)
-                world_start(world, gateway, gateway->name);
-        }
-        load_all(world, 0);
+/* The first has taken all 20 slots since the snapshot, which shows them with the second. */
+static struct world *world_after_a_move(void **state, unsigned seed)
+{
+    struct world *world =
+        world_of(state, (struct world){.gateway_count = 3, .limit = 20, .seed = seed});
+    struct sim_gateway *gateways = world->gateways;
+
+    world_set_clients(world, &gateways[1], 20);
+    world_run_until(world, &gateways[1], 20);
+    world_snapshot(world);
+    world_set_clients(world, &gateways[1], 0);
+    world_set_clients(world, &gateways[0], 20);
+    world_run_until(world, &gateways[0], 20);
+    gateways[0].stuck = true;
+    load_all(world, 20);
+    world_run(world, 1000);
+    return world;
+}
+
+static void lose_data(struct world *world, unsigned how)
+{
+    if (how % 3)
+        world_restore(world, how % 3 == 1 ? 0 : 1000000);
+    else
+        world_wipe(world);
+}
+
+static void replace_daemon(struct world *world, struct sim_gateway *gateway, unsigned how)
+{
+    AUTO_FREE char *token = must_format("%s", gateway->member.token);
+    AUTO_FREE char *new_token = must_format("boot-%" PRIu64, world->now);
+
+    if (how % 3 == 0) {
+        world_take_over(world, gateway);
+    } else if (how % 3 == 1) {
+        world_kill(gateway);
+        world_start(world, gateway, token);
+    } else {
+        world_power_off(world, gateway);
+        world_start(world, gateway, new_token);
+    }
+}
+
+static void daemons_that_start_after_a_loss_of_data_wait_for_the_others(void **state)
+{
+    for (unsigned seed = 0; seed < 27; seed++) {
+        struct world *world = world_after_a_move(state, seed);
+
+        lose_data(world, seed);
+        replace_daemon(world, &world->gateways[1], seed / 3);
+        replace_daemon(world, &world->gateways[2], seed / 9);
         world_run(world, 12000);
-        world_set_clients(world, &world->gateways[0], 100);
-        assert_in_range(world_run_until(world, &world->gateways[0], howmany(world->limit * 9, 10)),
-                        0, PROMPT_MS);
+        assert_int_equal(world->gateways[0].loads[0].running, 20);
+        world->gateways[0].stuck = false;
+        assert_in_range(world_run_until(world, &world->gateways[1], 6), 0, PROMPT_MS);
+        end_world(state);
+    }
+}
+
+static void no_share_grows_while_a_member_is_missing_after_a_loss_of_data(void **state)
+{
+    for (unsigned seed = 0; seed < 12; seed++) {
+        struct world *world = world_after_a_move(state, seed);
+        struct sim_gateway *gateways = world->gateways;
+        bool crashes = seed / 3 % 2;
+
+        if (crashes)
+            world_kill(&gateways[0]);
+        gateways[0].cut_off = true;
+        lose_data(world, seed);
+        replace_daemon(world, &gateways[1], seed / 6);
+        world_run(world, 20000);
+        /* Now only etcd knows of it. */
+        replace_daemon(world, &gateways[1], 2);
+        replace_daemon(world, &gateways[2], 2);
+        world_run(world, 20000);
+        assert_int_equal(world->audit.called, 1);
+        gateways[0].cut_off = gateways[0].stuck = false;
+        if (crashes) {
+            world_power_off(world, &gateways[0]);
+            assert_true(world_forget(world, &gateways[0]));
+        }
+        assert_in_range(world_run_until(world, &gateways[1], crashes ? 10 : 6), 0,
+                        MEMBER_TRUST_MS + PROMPT_MS);
+        end_world(state);
+    }
+}
+
+static void members_serve_on_through_a_loss_of_data(void **state)
+{
+    struct world *world = world_of(state, (struct world){.gateway_count = 150, .limit = 300});
+
+    load_all(world, 5);
+    world_run(world, 15000);
+    world_wipe(world);
+    world->totals = (struct sim_totals){0};
+    assert_in_range(run_measured(world, 7000), 99, 100);
+    report(world, "150 lose etcd's data", 7000);
+    assert_int_equal(world->audit.called, 0);
+}
+
+static void a_limit_from_another_members_file_outlasts_a_loss_of_data(void **state)
+{
+    struct world *world = world_of(state, (struct world){.gateway_count = 2, .limit = 10});
+    struct sim_gateway *gateways = world->gateways;
+
+    gateways[1].limit = UNLIMITED;
+    world_set_clients(world, &gateways[0], 10);
+    world_run_until(world, &gateways[0], 10);
+    gateways[0].cut_off = gateways[1].cut_off = true;
+    world_run(world, 500);
+    world_set_clients(world, &gateways[1], 40);
+    world_take_over(world, &gateways[1]);
+    member_go_offline(&gateways[1].member);
+    world_run(world, 500);
+    world_wipe(world);
+    gateways[1].cut_off = false;
+    world_run(world, 10000);
+    assert_int_equal(gateways[1].loads[0].served, 0);
+}
+
+/*
+ * A loss can be found only by a member that saw what was lost. So here one member is spared all but
+ * takeovers, and has seen the last change before each loss.
+ */
+static void no_loss_of_data_takes_the_fleet_past_a_limit_or_loses_a_slot(void **state)
+{
+    for (unsigned seed = 0; seed < 24; seed++) {
+        struct world *world = troubled_world(state, seed);
+        struct sim_gateway *witness = &world->gateways[0];
+
+        world_snapshot(world);
+        for (int round = 0; round < 500; round++) {
+            struct sim_gateway *gateway =
+                &world->gateways[world_random(world, world->gateway_count)];
+            unsigned what = world_random(world, 40);
+
+            if (what == 0)
+                world_snapshot(world);
+            else if (what == 1 && member_is_current(&witness->member) &&
+                     witness->member.history.grown == world->audit.grown &&
+                     !witness->member.to_call && !world->requests)
+                lose_data(world, world_random(world, 3));
+            else if (what < 4 && gateway->up)
+                replace_daemon(world, gateway, gateway == witness ? 0 : world_random(world, 2));
+            else if (gateway != witness)
+                disturb(world, gateway);
+            else
+                world_set_clients(world, gateway, world_random(world, 2 * world->limit));
+            world_run(world, world_random(world, 400));
+        }
+        assert_recovers(world);
         end_world(state);
     }
 }
@@ -394,6 +561,11 @@ int main(void)
         SIMULATED(connections_of_a_forgotten_member_count_when_it_returns),
         SIMULATED(a_twin_does_not_take_the_name_of_a_member_that_is_cut_off),
         SIMULATED(no_fault_takes_the_fleet_past_a_limit_or_loses_a_slot),
+        SIMULATED(daemons_that_start_after_a_loss_of_data_wait_for_the_others),
+        SIMULATED(no_share_grows_while_a_member_is_missing_after_a_loss_of_data),
+        SIMULATED(members_serve_on_through_a_loss_of_data),
+        SIMULATED(a_limit_from_another_members_file_outlasts_a_loss_of_data),
+        SIMULATED(no_loss_of_data_takes_the_fleet_past_a_limit_or_loses_a_slot),
         SIMULATED(ten_thousand_limits_fit_in_etcds_transactions),
     };
 

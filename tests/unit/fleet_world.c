@@ -11,6 +11,7 @@
 #include "base/memory.h"
 #include "base/timer.h"
 #include "config/array.h"
+#include "fleet/memo.h"
 
 #define STEP_MS 2
 #define COMMIT_MS 4
@@ -19,11 +20,12 @@
 #define TIMEOUT_MS 2000
 #define LATE_MS 6000
 #define RECONNECT_MS 200
+#define RETRY_MS_MOST 1500
 #define PATIENCE_MS 60000
 
 struct sim_key {
     char *key;
-    const char *value; /* an event's */
+    char *value; /* an event's */
     int64_t revision;
     UT_hash_handle hh;
 };
@@ -66,11 +68,11 @@ static void audit_shares(struct world *world, const char *key)
     uint64_t shares = 0;
 
     for (size_t i = 0; account && i < account->claim_count; i++)
-        shares += account->claims[i].share;
+        shares += account->claims[i].revision > world->restored ? account->claims[i].share : 0;
     assert_in_range(shares, 0, world->limit);
 }
 
-static void change_key(struct world *world, const char *name, const char *value)
+static void put_key(struct world *world, const char *name, const char *value, int64_t revision)
 {
     struct sim_key *key = find_key(world, name);
 
@@ -78,7 +80,7 @@ static void change_key(struct world *world, const char *name, const char *value)
         return;
 
     struct sim_event event = {must_format("%s", name), value ? must_format("%s", value) : NULL,
-                              world->revision + 1, world->now};
+                              revision, world->now};
 
     APPEND(world->events, world->event_count) = event;
     if (!key) {
@@ -94,6 +96,11 @@ static void change_key(struct world *world, const char *name, const char *value)
     }
     assert_int_equal(ledger_apply(&world->audit, event.key, value, event.revision), 0);
     audit_shares(world, event.key);
+}
+
+static void change_key(struct world *world, const char *name, const char *value)
+{
+    put_key(world, name, value, world->revision + 1);
 }
 
 static void operate(struct world *world, const struct operation *operation)
@@ -146,6 +153,44 @@ static void hang_up(struct sim_gateway *gateway, uint64_t now)
     gateway->request = NULL;
     member_go_offline(&gateway->member);
     gateway->connect_at = now + RECONNECT_MS;
+}
+
+void world_snapshot(struct world *world)
+{
+    free(world->snapshot);
+    world->snapshot = NULL;
+    world->snapshot_size = 0;
+    world->snapshot_revision = world->revision;
+    for (const struct sim_key *key = world->keys; key; key = key->hh.next)
+        APPEND(world->snapshot, world->snapshot_size) =
+            (struct sim_event){key->key, key->value, key->revision, world->now};
+}
+
+/* Requests that are on their way may still reach the new etcd. */
+void world_wipe(struct world *world)
+{
+    while (world->keys)
+        change_key(world, world->keys->key, NULL);
+    world->revision = 1;
+    world->restored = 0;
+    for (size_t i = 0; i < world->gateway_count; i++) {
+        struct sim_gateway *gateway = &world->gateways[i];
+
+        if (gateway->up)
+            hang_up(gateway, world->now + world_random(world, RETRY_MS_MOST));
+    }
+}
+
+void world_restore(struct world *world, int64_t bump)
+{
+    world_wipe(world);
+    world->restored = world->snapshot_revision;
+    for (size_t i = 0; i < world->snapshot_size; i++)
+        put_key(world, world->snapshot[i].key, world->snapshot[i].value,
+                world->snapshot[i].revision);
+    world->revision = world->snapshot_revision + bump;
+    for (size_t i = 0; i < world->gateway_count; i++)
+        world->gateways[i].lease_end = world->now + MEMBER_LEASE_MS;
 }
 
 static void reply(struct world *world, struct sim_request *request)
@@ -312,11 +357,19 @@ static void exchange(struct world *world, struct sim_gateway *gateway)
     member_end_look(&gateway->member, world->now);
 }
 
+static void write_memo(struct sim_gateway *gateway)
+{
+    json_decref(gateway->memo);
+    gateway->memo = memo_content("fleet", &gateway->member, true);
+    gateway->member.memo_is_stale = false;
+}
+
 static void tick(struct world *world, struct sim_gateway *gateway)
 {
     gateway->tick_at = world->now + MEMBER_TICK_MS;
     end_connections(world, gateway);
-    if (world->now >= gateway->lease_end && (!gateway->up || gateway->cut_off))
+    if (world->now >= gateway->lease_end &&
+        (!gateway->up || gateway->cut_off || gateway->member.membership == MEMBERSHIP_CONTESTED))
         end_lease(world, gateway);
     if (!gateway->up)
         return;
@@ -325,6 +378,8 @@ static void tick(struct world *world, struct sim_gateway *gateway)
     if (member_plan(&gateway->member, world->now))
         exchange(world, gateway);
     propose(world, gateway);
+    if (gateway->member.memo_is_stale)
+        write_memo(gateway);
 }
 
 void world_run(struct world *world, uint64_t milliseconds)
@@ -366,6 +421,8 @@ void world_kill(struct sim_gateway *gateway)
 void world_start(struct world *world, struct sim_gateway *gateway, const char *token)
 {
     member_init(&gateway->member, gateway->name, token, world_random(world, RAND_MAX));
+    memo_restore(gateway->memo, &gateway->member);
+    write_memo(gateway);
     for (size_t i = 0; i < world->limit_count; i++) {
         AUTO_FREE char *name = must_format("s/%s/%zu", world->sorter ? "sorter" : "director", i);
 
@@ -375,6 +432,29 @@ void world_start(struct world *world, struct sim_gateway *gateway, const char *t
     gateway->up = true;
     gateway->connect_at = world->now;
     gateway->tick_at = world->now + world_random(world, MEMBER_TICK_MS);
+}
+
+void world_take_over(struct world *world, struct sim_gateway *gateway)
+{
+    AUTO_FREE char *token = must_format("%s", gateway->member.token);
+    json_auto_t *memo = json_incref(gateway->memo);
+
+    world_kill(gateway);
+    world_start(world, gateway, token);
+    memo_restore_shares(memo, &gateway->member);
+    write_memo(gateway);
+    member_plan(&gateway->member, world->now);
+}
+
+void world_power_off(struct world *world, struct sim_gateway *gateway)
+{
+    world_kill(gateway);
+    json_decref(gateway->memo);
+    gateway->memo = NULL;
+    for (size_t i = 0; i < world->limit_count; i++) {
+        world->running[i] -= gateway->loads[i].running;
+        gateway->loads[i].running = 0;
+    }
 }
 
 void world_open(struct world *world)
@@ -400,7 +480,7 @@ void world_close(struct world *world)
     struct sim_key *key = world->keys;
 
     for (size_t i = 0; i < world->gateway_count; i++) {
-        world_kill(&world->gateways[i]);
+        world_power_off(world, &world->gateways[i]);
         free(world->gateways[i].loads);
     }
     for (struct sim_request *request = world->requests, *next; request; request = next) {
@@ -418,6 +498,7 @@ void world_close(struct world *world)
         free(world->events[i].value);
     }
     ledger_free(&world->audit);
+    free(world->snapshot);
     free(world->events);
     free(world->running);
     free(world->gateways);

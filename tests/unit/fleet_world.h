@@ -1,8 +1,11 @@
 /*
  * Gateways that run the real share logic against a model of etcd, on a clock of their own. It fails
  * the test as soon as an admission passes a limit, or the shares in etcd add up to more.
+ * Shares that a snapshot has brought back are left out of that sum.
  */
 #pragma once
+
+#include <jansson.h>
 
 #include "fleet/member.h"
 
@@ -24,7 +27,8 @@ struct sim_gateway {
     uint32_t limit; /* in its file */
     bool up;        /* the daemon; its connections run on without it */
     bool cut_off;
-    bool stuck; /* its connections do not end */
+    bool stuck;   /* its connections do not end */
+    json_t *memo; /* NAME.fleet; NULL after a reboot */
 
     uint64_t tick_at;
     uint64_t moved_at;
@@ -62,6 +66,10 @@ struct world {
     struct sim_request *requests;
     struct ledger audit; /* always up to date */
     int64_t revision;
+    int64_t restored; /* keys up to this revision are a snapshot's */
+    struct sim_event *snapshot;
+    size_t snapshot_size;
+    int64_t snapshot_revision;
 };
 
 /* Fill in the first group of fields. */
@@ -77,5 +85,14 @@ void world_set_clients(struct world *world, struct sim_gateway *gateway, uint32_
 void world_kill(struct sim_gateway *gateway);
 /* `token` is its name, unless the host has rebooted or is another. */
 void world_start(struct world *world, struct sim_gateway *gateway, const char *token);
+/* A new daemon in place of the one that runs, with its shares. */
+void world_take_over(struct world *world, struct sim_gateway *gateway);
+/* Ends the gateway's connections and its daemon, and empties its run directory. */
+void world_power_off(struct world *world, struct sim_gateway *gateway);
+
+void world_snapshot(struct world *world);
+/* Both cut every connection to etcd. `bump` is added to the snapshot's revision. */
+void world_restore(struct world *world, int64_t bump);
+void world_wipe(struct world *world);
 /* Returns whether etcd did. */
 bool world_forget(struct world *world, const struct sim_gateway *gateway);

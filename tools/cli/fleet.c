@@ -7,6 +7,7 @@
 #include "cli.h"
 #include "client.h"
 #include "config/arguments.h"
+#include "config/text.h"
 #include "fleet/member.h"
 #include "layout.h"
 
@@ -44,6 +45,18 @@ static void print_members(const json_t *members, const char *state)
             paragraph_add(&line, must_format("%s", field_text(member, "name").text));
     }
     paragraph_end(&line);
+}
+
+static void print_awaited(const json_t *awaited)
+{
+    struct paragraph line = labelled("awaited");
+
+    for (size_t i = 0; i < json_array_size(awaited); i++)
+        paragraph_add(&line, text_ascii(json_string_value(json_array_get(awaited, i)) ?: "?"));
+    paragraph_end(&line);
+    if (json_array_size(awaited))
+        print_remark("note", must_format("etcd has lost data, so no share grows until each of "
+                                         "these has reported or is forgotten"));
 }
 
 static bool is_silent(const json_t *members, const json_t *share)
@@ -110,6 +123,7 @@ static void print_for_people(const json_t *fleet)
                      must_format("another daemon has this name, so this one has no share"));
     print_members(json_object_get(fleet, "members"), "live");
     print_members(json_object_get(fleet, "members"), "silent");
+    print_awaited(json_object_get(fleet, "awaited"));
     for (size_t i = 0; i < json_array_size(limits); i++)
         print_limit(fleet, json_array_get(limits, i));
 }

@@ -33,9 +33,9 @@ static bool exchange(struct fleet *fleet)
 
 static void save_shares(struct fleet *fleet)
 {
-    if (fleet->member.shares_changed && !fleet->inherited)
+    if (fleet->member.memo_is_stale && !fleet->inherited)
         memo_write(&fleet->memo, &fleet->member, true);
-    fleet->member.shares_changed = false;
+    fleet->member.memo_is_stale = false;
 }
 
 /* After a crash, etcd has the first word if it can be reached. */
@@ -45,11 +45,10 @@ static void settle_inheritance(struct fleet *fleet)
 
     if (!online && !fleet->takes_over && fleet->link.failures < fleet->link.config.url_count)
         return;
-    if (!online)
-        memo_restore(fleet->inherited, &fleet->member);
+    memo_restore_shares(fleet->inherited, &fleet->member);
     json_decref(fleet->inherited);
     fleet->inherited = NULL;
-    fleet->member.shares_changed = true;
+    fleet->member.memo_is_stale = true;
 }
 
 static void step(struct fleet *fleet)
@@ -145,6 +144,7 @@ static void recall(struct fleet *fleet, uint64_t since_start)
 
     member_init(&fleet->member, fleet->name,
                 json_string_value(json_object_get(content, "token")) ?: fresh, arc4random());
+    memo_restore(content, &fleet->member);
     if (content && (fleet->takes_over || (age >= 0 && age <= MEMO_FRESH_MS + (int64_t)since_start)))
         fleet->inherited = json_incref(content);
     else
@@ -178,17 +178,14 @@ void fleet_stop(struct remote *remote)
 static void leave(struct fleet *fleet)
 {
     struct member *member = &fleet->member;
-    struct account *next = member->ledger.accounts;
-    AUTO_FREE char *fault = NULL;
     int64_t revision;
 
     poster_cancel_all(fleet->link.poster);
     memo_write(&fleet->memo, member, false);
-    do {
-        member_leave(member, &next, &fleet->transaction);
-        fault = link_commit(&fleet->link, &fleet->transaction, &revision);
-        member->joined = revision;
-    } while (next && !fault);
+    member_leave(member, &fleet->transaction);
+
+    AUTO_FREE char *fault = link_commit(&fleet->link, &fleet->transaction, &revision);
+
     if (fault)
         log_line("fleet: this member's shares stay with it: %s", fault);
     else if (member_has_running(member))

@@ -216,14 +216,14 @@ static uint32_t allowance(struct holding *own, const struct survey *survey,
     return MIN(allowed, own->room);
 }
 
-static enum urgency urgency_of(const struct holding *own, const struct weighing *weighing,
-                               const struct claim *next)
+static enum urgency urgency_of(const struct weighing *weighing, const struct claim *next,
+                               bool held_rises)
 {
     const struct claim *booked = &weighing->booked;
     bool moves = next->share != booked->share || weighing->target != weighing->booked_target;
 
     if (!booked->revision || booked->corrupt || next->limit != booked->limit ||
-        next->retired != booked->retired || own->held < MIN(next->share, booked->share) ||
+        next->retired != booked->retired || (held_rises && next->share <= booked->share) ||
         (next->share == booked->share && claim_occupies(next) != claim_occupies(booked)) ||
         claim_starves(next) != claim_starves(booked) ||
         (next->want > next->share && booked->want <= booked->share) || (moves && weighing->pressed))
@@ -231,6 +231,40 @@ static enum urgency urgency_of(const struct holding *own, const struct weighing 
     return next->share != booked->share || next->used != booked->used || next->want != booked->want
                ? URGENCY_CALM
                : URGENCY_NONE;
+}
+
+static bool has_nothing_left(const struct holding *own)
+{
+    return own->usage.retired && !own->applied && !own->usage.running;
+}
+
+/* The booked share may be a snapshot's, so `held` takes its place. */
+static struct decision decide_in_roll_call(struct holding *own, const struct claim *booked,
+                                           bool trusts, struct claim *next)
+{
+    own->was_limited |= own->lowest != UNLIMITED;
+    if (own->was_limited && own->held == UNLIMITED)
+        own->held = 0;
+
+    uint32_t allowed = own->usage.retired            ? 0
+                       : trusts && !own->was_limited ? UNLIMITED
+                                                     : MIN(own->held, own->lowest);
+
+    own->cap = MIN(allowed, holding_safe_share(own));
+    next->share = MAX(allowed, MIN(MAX(own->applied, next->used), own->held));
+
+    bool differs = !booked->revision || booked->corrupt || next->share != booked->share ||
+                   next->share > own->held || claim_occupies(next) != claim_occupies(booked) ||
+                   next->limit != booked->limit || next->retired != booked->retired;
+
+    return (struct decision){
+        .urgency = differs ? URGENCY_PRESSING : URGENCY_NONE, .held = next->share, .recurs = true};
+}
+
+static struct decision withdrawal(const struct claim *booked)
+{
+    return (struct decision){.urgency = booked->revision ? URGENCY_PRESSING : URGENCY_NONE,
+                             .withdraws = true};
 }
 
 struct decision holding_decide(const struct ledger *ledger, struct account *account,
@@ -243,7 +277,7 @@ struct decision holding_decide(const struct ledger *ledger, struct account *acco
     struct survey survey;
 
     survey_others(ledger, account, &survey);
-    if (own->lowest != UNLIMITED || own->usage.retired)
+    if (!ledger->self->called && (own->lowest != UNLIMITED || own->usage.retired))
         own->held = MIN(own->held, booked->share);
     *next = *booked;
     next->used = own->usage.running;
@@ -251,6 +285,13 @@ struct decision holding_decide(const struct ledger *ledger, struct account *acco
     next->limit = own->usage.retired ? UNLIMITED : own->usage.limit;
     next->retired = own->usage.retired;
     set_turn(next, booked, ledger->revision);
+    if (has_nothing_left(own)) {
+        own->cap = 0;
+        return withdrawal(booked);
+    }
+    if (ledger->called)
+        return decide_in_roll_call(own, booked, circumstances.trusts, next);
+    own->was_limited = own->lowest != UNLIMITED || (own->was_limited && !circumstances.trusts);
     weighing.target = target_for(account, &survey, next);
     weighing.booked_target =
         next->want == booked->want ? weighing.target : target_for(account, &survey, booked);
@@ -263,10 +304,11 @@ struct decision holding_decide(const struct ledger *ledger, struct account *acco
     else if (circumstances.may_grow)
         next->share = MAX(booked->share, MIN(weighing.allowed, room_to_grow(own, &survey, next)));
     set_turn(next, booked, ledger->revision);
-    if (own->usage.retired && !own->applied && !next->used)
-        return (struct decision){.urgency = found ? URGENCY_PRESSING : URGENCY_NONE,
-                                 .withdraws = true};
-    return (struct decision){.urgency = urgency_of(own, &weighing, next),
+
+    uint32_t held = circumstances.trusts ? next->share : MIN(next->share, own->held);
+
+    return (struct decision){.urgency = urgency_of(&weighing, next, held > own->held),
+                             .held = held,
                              .guarded = next->share > booked->share,
                              .recurs = own->starving_since || !circumstances.may_grow ||
                                        differ_much(weighing.target, booked->share)};

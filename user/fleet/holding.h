@@ -5,6 +5,9 @@
  *
  * So `held` falls when a smaller share is sent, and rises only when a larger one is confirmed. A
  * smaller share is sent only once the scheduler has been seen to keep within it.
+ *
+ * A loss of etcd's data breaks the second relation, but the members' `held` still add up to no more
+ * than the limit. So during a roll call none rises, and each is written back as the share.
  */
 #pragma once
 
@@ -47,6 +50,7 @@ struct holding {
     uint32_t lowest; /* of the members' limits, and the one in force */
     uint32_t highest;
     uint32_t stranded; /* with silent members */
+    bool was_limited;  /* when every member's limit was last known */
 
     struct demand_window windows[2];
     uint64_t window_end;
@@ -64,12 +68,14 @@ enum urgency {
 
 struct circumstances {
     uint64_t now;
+    bool trusts; /* etcd has not lost data, or those who know have had time to say so */
     bool may_grow;
     bool may_tidy; /* calm changes are due */
 };
 
 struct decision {
     enum urgency urgency;
+    uint32_t held;  /* once the claim is confirmed */
     bool withdraws; /* the claim is to be deleted */
     bool guarded;   /* it takes capacity, so nobody else may have done so meanwhile */
     bool recurs;    /* time alone may change it */

@@ -13,10 +13,11 @@
 #define REPLY_BYTES_MAX (64 << 20)
 #define CONNECT_TIMEOUT_MS 1500L
 #define KEEPALIVE_SECONDS 2L
+#define HTTP_NOT_FOUND 404
 
 /* clang-format off */
 #define CURL_FUNCTIONS(X) \
-    X(easy_cleanup) X(easy_init) X(easy_perform) X(easy_setopt) X(easy_strerror) \
+    X(easy_cleanup) X(easy_getinfo) X(easy_init) X(easy_perform) X(easy_setopt) X(easy_strerror) \
     X(global_cleanup) X(global_init) X(multi_add_handle) X(multi_assign) X(multi_cleanup) \
     X(multi_info_read) X(multi_init) X(multi_remove_handle) X(multi_setopt) \
     X(multi_socket_action) X(slist_append) X(slist_free_all)
@@ -80,6 +81,9 @@ static void set_tls(CURL *easy, const struct fleet_config *config)
         curl.easy_setopt(easy, CURLOPT_CAINFO, config->trust);
         curl.easy_setopt(easy, CURLOPT_CAPATH, NULL);
     }
+    /* Either cache would go on trusting a server after the file has ceased to. */
+    curl.easy_setopt(easy, CURLOPT_CA_CACHE_TIMEOUT, 0L);
+    curl.easy_setopt(easy, CURLOPT_SSL_SESSIONID_CACHE, 0L);
     curl.easy_setopt(easy, CURLOPT_SSLCERT, config->certificate);
     curl.easy_setopt(easy, CURLOPT_SSLKEY, config->key);
     /* Or a locked key would have the daemon ask at its terminal. */
@@ -138,6 +142,17 @@ static json_t *take_json(struct evbuffer *input, size_t size)
     return value;
 }
 
+static char *explain_unreadable(const struct post *post)
+{
+    long status = 0;
+
+    curl.easy_getinfo(post->easy, CURLINFO_RESPONSE_CODE, &status);
+    if (status == HTTP_NOT_FOUND)
+        return must_format("it has no v3 JSON API (HTTP 404): start etcd with "
+                           "--enable-grpc-gateway, or set that in its configuration file");
+    return must_format("the answer is not JSON (HTTP %ld)", status);
+}
+
 /* Frees the post. */
 static char *conclude(struct post *post, json_t **reply)
 {
@@ -149,7 +164,7 @@ static char *conclude(struct post *post, json_t **reply)
     if (post->result)
         fault = must_format("%s", *post->error ? post->error : curl.easy_strerror(post->result));
     else if (!*reply)
-        fault = must_format(post->streams ? "it closed the stream" : "the answer is not JSON");
+        fault = post->streams ? must_format("it closed the stream") : explain_unreadable(post);
     post_free(post);
     return fault;
 }

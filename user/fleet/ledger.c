@@ -100,12 +100,14 @@ void ledger_clear(struct ledger *ledger)
     for (struct peer *peer = ledger->peers; peer; peer = peer->hh.next) {
         free(peer->token);
         peer->token = NULL;
-        peer->revision = peer->claims = 0;
+        peer->revision = peer->called = peer->claims = 0;
         peer->alive = false;
     }
-    ledger->revision = ledger->grown = 0;
-    ledger->claim_count = 0;
-    ledger->upset = true;
+    free(ledger->history);
+    ledger->history = NULL;
+    ledger->revision = ledger->grown = ledger->history_revision = 0;
+    ledger->claim_count = ledger->called = 0;
+    ledger->upset = ledger->members_changed = true;
 }
 
 static void prune_accounts(struct ledger *ledger, bool all)
@@ -226,6 +228,20 @@ static void remove_claim(struct ledger *ledger, struct account *account, struct 
     account->settled = false;
 }
 
+static int apply_call(struct ledger *ledger, struct peer *peer, int64_t revision)
+{
+    if (!peer)
+        return -E2BIG;
+
+    int change = (revision != 0) - (peer->called != 0);
+
+    peer->called = revision;
+    peer->claims += change;
+    ledger->called += change;
+    ledger->upset = ledger->members_changed = true;
+    return 0;
+}
+
 static int apply_claim(struct ledger *ledger, const char *names, const char *value,
                        int64_t revision)
 {
@@ -236,6 +252,8 @@ static int apply_claim(struct ledger *ledger, const char *names, const char *val
     if (!is_plain(names, length, '!') || !is_name(limit))
         return 0;
     memcpy(member, names, length);
+    if (strcmp(limit, ROLL_CALL) == 0)
+        return apply_call(ledger, peer_named(ledger, member), value ? revision : 0);
     if (!value) {
         remove_claim(ledger, find_account(ledger, limit), ledger_find_peer(ledger, member));
         return 0;
@@ -264,10 +282,12 @@ static char *plain_copy(const char *value)
     return copy_of(is_plain(value, strlen(value), ' ') ? value : "?");
 }
 
-static int apply_member(struct peer *peer, const char *value, int64_t revision)
+static int apply_member(struct ledger *ledger, struct peer *peer, const char *value,
+                        int64_t revision)
 {
     if (!peer)
         return -E2BIG;
+    ledger->members_changed |= !peer->token != !value;
     free(peer->token);
     peer->token = value ? plain_copy(value) : NULL;
     peer->revision = value ? revision : 0;
@@ -301,6 +321,13 @@ static void apply_order(struct ledger *ledger, const char *target, const char *v
     HASH_ADD_KEYPTR(hh, ledger->orders, order->target, strlen(target), order);
 }
 
+static void apply_history(struct ledger *ledger, const char *value, int64_t revision)
+{
+    free(ledger->history);
+    ledger->history = value ? plain_copy(value) : NULL;
+    ledger->history_revision = value ? revision : 0;
+}
+
 int ledger_apply(struct ledger *ledger, const char *key, const char *value, int64_t revision)
 {
     const char *claim = after(key, "claim/");
@@ -312,12 +339,14 @@ int ledger_apply(struct ledger *ledger, const char *key, const char *value, int6
     if (claim)
         return apply_claim(ledger, claim, value, revision);
     if (is_name(member))
-        return apply_member(peer_named(ledger, member), value, revision);
+        return apply_member(ledger, peer_named(ledger, member), value, revision);
     if (is_name(alive))
         return apply_alive(ledger, peer_named(ledger, alive), value);
     if (is_name(order))
         apply_order(ledger, order, value, revision);
     else if (strcmp(key, KEY_GROWN) == 0)
         ledger->grown = value ? revision : 0;
+    else if (strcmp(key, KEY_HISTORY) == 0)
+        apply_history(ledger, value, revision);
     return 0;
 }

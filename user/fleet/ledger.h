@@ -4,10 +4,16 @@
  *   member/MEMBER        the token of the daemon that has the name; it outlasts that daemon
  *   alive/MEMBER         lasts as long as that daemon's lease. Without it the member is *silent*
  *   claim/MEMBER LIMIT   "share=N used=N want=N limit=N turn=N retired=0|1", by that member
+ *   claim/MEMBER roll-call  etcd has lost data, and that member has yet to say what it holds
  *   grown                rewritten whenever a claim takes capacity
+ *   history              an id, which is replaced when etcd has lost data. Members that trust etcd
+ *                        rewrite it when they grow, and to tell a new member that it may too
  *   order/TARGET         the value from `penstock set --fleet`
  *
  * Other keys are ignored. A claim that cannot be read stops all changes to that limit's shares.
+ *
+ * The roll call has the form of a claim for the sake of older daemons. They withdraw it as they
+ * would any claim on a limit that they lack, and their `forget` deletes it.
  */
 #pragma once
 
@@ -28,15 +34,19 @@
 #define KEY_ALIVE "alive/%s"
 #define KEY_CLAIM "claim/%s %s"
 #define KEY_GROWN "grown"
+#define KEY_HISTORY "history"
 #define KEY_ORDER "order/%s"
+#define ROLL_CALL "roll-call" /* no limit has a name without a slash */
 
 struct peer {
     char *name;
     char *token;      /* NULL without a member key */
     int64_t revision; /* of that key */
+    int64_t called;   /* the revision of its roll-call key; or 0 */
     bool alive;
     bool reported_silent;
-    uint32_t claims;
+    bool reported_missing;
+    uint32_t claims; /* with that key */
     UT_hash_handle hh;
 };
 
@@ -79,7 +89,11 @@ struct ledger {
     size_t claim_count;
     int64_t revision;
     int64_t grown; /* the revision of that key */
-    bool upset;    /* by a change that bears on every account */
+    char *history; /* NULL without that key */
+    int64_t history_revision;
+    uint32_t called;      /* members that have yet to answer a roll call */
+    bool upset;           /* by a change that bears on every account */
+    bool members_changed; /* since the reader last cleared it */
 };
 
 static inline uint32_t claim_occupies(const struct claim *claim)

@@ -7,7 +7,7 @@
 #include "fleet/http.h"
 #include "fleet/member.h"
 
-#define LINK_FAULT_SIZE 160
+#define LINK_FAULT_SIZE 256
 
 struct etcd_link {
     struct member *member;

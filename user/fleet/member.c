@@ -4,10 +4,10 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "fleet/roll_call.h"
 
 #define CLAIMS_PER_TRANSACTION (TRANSACTION_SIZE - 8)
 #define CALM_CLAIMS_PER_TRANSACTION (CLAIMS_PER_TRANSACTION / 2)
-#define REFOUNDING_MS 3000
 #define TWIN_MS (3 * MEMBER_LEASE_MS)
 
 /* Every write reaches every member, so these grow with the fleet. */
@@ -27,6 +27,7 @@ void member_init(struct member *member, const char *name, const char *token, uns
 void member_free(struct member *member)
 {
     ledger_free(&member->ledger);
+    history_free(&member->history);
     free(member->token);
 }
 
@@ -35,6 +36,7 @@ void member_go_online(struct member *member)
     member->membership = MEMBERSHIP_JOINING;
     member->written = member->tidy_round = 0;
     member->contested_since = 0;
+    member->trusts = false;
 }
 
 void member_go_offline(struct member *member)
@@ -98,11 +100,14 @@ static bool has_own_token(const struct member *member)
     return token && strcmp(token, member->token) == 0;
 }
 
-/* A silent daemon of the same name is taken for this host before a reboot, unless it is a twin. */
-static void review_name(struct member *member, uint64_t now)
+/*
+ * A silent daemon of the same name is taken for this host before a reboot, unless it is a twin. So
+ * is one that a snapshot has brought back to life.
+ */
+static void review_name(struct member *member, bool lost, uint64_t now)
 {
     const struct peer *self = member->ledger.self;
-    bool foreign = self->token && !has_own_token(member);
+    bool foreign = self->token && !has_own_token(member) && !lost;
 
     if (!foreign || !self->alive)
         member->contested_since = 0;
@@ -115,13 +120,16 @@ static void review_name(struct member *member, uint64_t now)
         foreign && (self->alive || member->has_twin) ? MEMBERSHIP_CONTESTED : MEMBERSHIP_JOINING;
 }
 
-static void plan_alone(const struct member *member, struct account *account)
+static void plan_alone(const struct member *member, struct account *account, bool lost)
 {
     struct holding *own = &account->own;
-    bool unbounded = own->present && own->usage.limit == UNLIMITED && own->lowest == UNLIMITED;
+    bool unbounded = own->present && own->usage.limit == UNLIMITED && !own->was_limited;
 
+    /* The claims that left it so little room may be among what was lost. */
+    if (lost)
+        own->held = holding_safe_share(own);
     /* It was forgotten, or its name is another's. */
-    if (member->membership != MEMBERSHIP_OFFLINE && !has_own_token(member) && !unbounded)
+    else if (member->membership != MEMBERSHIP_OFFLINE && !has_own_token(member) && !unbounded)
         own->held = 0;
     if (member->membership == MEMBERSHIP_OFFLINE && member->was_cut_off && unbounded &&
         !account->claim_count)
@@ -131,31 +139,38 @@ static void plan_alone(const struct member *member, struct account *account)
 
 static struct circumstances circumstances_at(const struct member *member, uint64_t now)
 {
-    return (struct circumstances){now, now >= member->grow_at, now >= member->tidy_at};
+    return (struct circumstances){.now = now,
+                                  .trusts = member->trusts,
+                                  .may_grow = member->trusts && now >= member->grow_at,
+                                  .may_tidy = now >= member->tidy_at};
 }
 
 bool member_plan(struct member *member, uint64_t now)
 {
     struct ledger *ledger = &member->ledger;
     bool joined = member->membership == MEMBERSHIP_JOINED;
+    bool joining = !joined && member->membership != MEMBERSHIP_OFFLINE;
+    bool lost = joining && history_is_lost(&member->history, ledger);
     bool changed = false;
     struct claim next;
 
     if (joined ? !member_is_current(member) : member->awaits_verdict)
         return false;
-    if (!joined && member->membership != MEMBERSHIP_OFFLINE)
-        review_name(member, now);
+    if (joining)
+        review_name(member, lost, now);
+    if (joined)
+        roll_call_review(member, now);
     for (struct account *account = ledger->accounts; account; account = account->hh.next) {
         struct holding *own = &account->own;
         uint32_t safe = holding_safe_share(own);
 
         account->settled &= joined && !ledger->upset;
         if (!joined)
-            plan_alone(member, account);
+            plan_alone(member, account, lost);
         else if (!account->settled)
             holding_decide(ledger, account, circumstances_at(member, now), &next);
         changed |= own->present && own->cap != own->applied;
-        member->shares_changed |= holding_safe_share(own) != safe;
+        member->memo_is_stale |= holding_safe_share(own) != safe;
     }
     ledger->upset = false;
     return changed;
@@ -172,13 +187,11 @@ static void put_own_key(const struct member *member, struct transaction *transac
                                                     .value = must_format("%s", member->token)});
 }
 
-static void propose_joining(struct member *member, uint64_t now, struct transaction *transaction)
+static void propose_joining(struct member *member, struct transaction *transaction)
 {
     const struct peer *self = member->ledger.self;
 
-    /* If etcd has lost its data, the others must have time to say what they are running. */
-    if (member->joined && !self->token)
-        member->grow_at = now + REFOUNDING_MS;
+    roll_call_join(member, transaction);
     transaction_require(transaction, own_key(member), self->revision);
     put_own_key(member, transaction);
     transaction_add(transaction, (struct operation){.key = must_format(KEY_ALIVE, self->name),
@@ -191,18 +204,17 @@ static char *claim_key(const struct member *member, const struct account *accoun
     return must_format(KEY_CLAIM, member->ledger.self->name, account->name);
 }
 
-/* NULL withdraws it. */
 static void write_claim(struct member *member, struct account *account, const struct claim *claim,
-                        struct transaction *transaction)
+                        struct decision decision, struct transaction *transaction)
 {
-    uint32_t share = claim ? claim->share : 0;
-
-    transaction_add(transaction, (struct operation){.key = claim_key(member, account),
-                                                    .value = claim ? claim_text(claim) : NULL});
-    member->shares_changed |= share < account->own.held;
-    holding_note_sent(&account->own, share);
+    transaction_require(transaction, claim_key(member, account), claim->revision);
+    transaction_add(transaction,
+                    (struct operation){.key = claim_key(member, account),
+                                       .value = decision.withdraws ? NULL : claim_text(claim)});
+    member->memo_is_stale |= decision.held < account->own.held;
+    holding_note_sent(&account->own, decision.held);
     member->writes[member->write_count].account = account;
-    member->writes[member->write_count++].share = share;
+    member->writes[member->write_count++].share = decision.held;
 }
 
 /* What one transaction has come to so far. */
@@ -238,8 +250,7 @@ static void propose_claim(struct member *member, struct account *account, struct
     member->guarded |= decision.guarded;
     proposal->warns |= !decision.withdraws && (!booked || next.limit < booked->limit ||
                                                claim_occupies(&next) > claim_occupies(booked));
-    transaction_require(proposal->transaction, claim_key(member, account), next.revision);
-    write_claim(member, account, decision.withdraws ? NULL : &next, proposal->transaction);
+    write_claim(member, account, &next, decision, proposal->transaction);
 }
 
 static void propose_claims(struct member *member, struct proposal *proposal)
@@ -263,10 +274,16 @@ static bool propose_changes(struct member *member, uint64_t now, struct transact
     if (!resumes && member->busy_until > now + (PACE_BURST - 1) * pace)
         return false;
     member->guarded = false;
-    propose_claims(member, &proposal);
+    if (roll_call_others(member, transaction))
+        proposal.warns = true;
+    else
+        propose_claims(member, &proposal);
     if (proposal.calm_deferred && proposal.calm < CALM_CLAIMS_PER_TRANSACTION)
         member->tidy_round = member->ledger.revision;
-    if (!member->write_count)
+    if (!resumes && !member->resume_at && !member->to_call)
+        roll_call_answer(member, transaction);
+    roll_call_vouch(member, transaction);
+    if (!transaction->operation_count)
         return false;
     if (proposal.calm)
         member->tidy_at = now + MAX(TIDY_MS_LEAST, TIDY_MS_PER_PEER * peer_count(member));
@@ -284,7 +301,7 @@ static bool propose_changes(struct member *member, uint64_t now, struct transact
 bool member_propose(struct member *member, uint64_t now, struct transaction *transaction)
 {
     if (member->membership == MEMBERSHIP_JOINING && has_caught_up(member))
-        propose_joining(member, now, transaction);
+        propose_joining(member, transaction);
     else if (!member_is_current(member) || !propose_changes(member, now, transaction))
         return false;
     member->awaits_verdict = true;
@@ -315,13 +332,18 @@ void member_conclude(struct member *member, enum verdict verdict, int64_t revisi
     } else if (member->membership == MEMBERSHIP_JOINING) {
         member->membership = MEMBERSHIP_JOINED;
         member->joined = member->written = revision;
+        member->trust_at = now + MEMBER_TRUST_MS;
     } else {
         member->written = revision;
         member->conflicts = member->guarded ? 0 : member->conflicts;
+        member->to_call -= member->calling;
+        /* Before the watch says so, since the new shares may be used from now on. */
+        if (member->guarded)
+            member->history.revision = revision;
         for (size_t i = 0; i < count; i++) {
             struct holding *own = &member->writes[i].account->own;
 
-            member->shares_changed |= own->held != member->writes[i].share;
+            member->memo_is_stale |= own->held != member->writes[i].share;
             holding_note_confirmed(own, member->writes[i].share, now);
         }
     }
@@ -342,29 +364,14 @@ bool member_has_running(const struct member *member)
     return false;
 }
 
-void member_leave(struct member *member, struct account **next, struct transaction *transaction)
+void member_leave(const struct member *member, struct transaction *transaction)
 {
     const char *name = member->ledger.self->name;
 
-    member->write_count = 0;
     transaction_require(transaction, own_key(member), member->joined);
     transaction_add(transaction, (struct operation){.key = must_format(KEY_ALIVE, name)});
-    if (!member_has_running(member)) {
+    if (!member_has_running(member))
         remove_member(name, transaction);
-        *next = NULL;
-        return;
-    }
-    /* This shuts out a write that is still under way. */
-    put_own_key(member, transaction);
-    for (; *next && member->write_count < CLAIMS_PER_TRANSACTION; *next = (*next)->hh.next) {
-        const struct holding *own = &(*next)->own;
-        struct claim claim = {.share = MIN(own->held, own->usage.running),
-                              .used = own->usage.running,
-                              .limit = UNLIMITED,
-                              .retired = true};
-
-        write_claim(member, *next, claim.used ? &claim : NULL, transaction);
-    }
 }
 
 void member_forget(const struct peer *peer, struct transaction *transaction)

@@ -8,14 +8,22 @@
  *
  * Each transaction requires the member's key to be as its own join left it. So a write that was
  * given up for lost, or is a predecessor's, cannot take effect after the next join.
+ *
+ * etcd may have lost data before any join, and a member that has just started cannot tell. So after
+ * a join it takes nothing more until it *trusts* etcd: after MEMBER_TRUST_MS, or sooner if a member
+ * that does has rewritten the key `history`. One that finds a loss starts a roll call, with a key
+ * for each member that it knows of. Each deletes its own once its claims are true again, and no
+ * share grows while one is left.
  */
 #pragma once
 
+#include "fleet/history.h"
 #include "fleet/ledger.h"
 #include "fleet/transaction.h"
 
 #define MEMBER_TICK_MS 50
 #define MEMBER_LEASE_MS 5000
+#define MEMBER_TRUST_MS 3000
 
 enum membership {
     MEMBERSHIP_OFFLINE,
@@ -33,7 +41,13 @@ struct member {
     uint64_t contested_since;
     bool has_twin;    /* the other daemon has outlived any lease that a dead one could have left */
     bool was_cut_off; /* etcd has been tried in vain */
-    bool shares_changed; /* since the caller last cleared it */
+    bool memo_is_stale; /* the shares or the history have changed since the caller cleared it */
+
+    struct history history;
+    bool trusts;
+    uint64_t trust_at;
+    size_t to_call; /* the first so many of the history's members are yet to be called */
+    size_t calling; /* the last so many of those, by the transaction under way */
 
     struct {
         struct account *account;
@@ -83,11 +97,8 @@ void member_conclude(struct member *member, enum verdict verdict, int64_t revisi
 /* Frees what is no longer needed, if nothing under way refers to it. */
 void member_prune(struct member *member);
 
-/*
- * For a member that admits no more: gives back all but what is running, from `*next` on. That is
- * the first account at first, and NULL after the last transaction. Each one's revision is `joined`.
- */
-void member_leave(struct member *member, struct account **next, struct transaction *transaction);
+/* For a member that admits no more. It keeps its claims if any slot is still taken. */
+void member_leave(const struct member *member, struct transaction *transaction);
 bool member_has_running(const struct member *member);
 /* Removes a member, unless it has come alive. */
 void member_forget(const struct peer *peer, struct transaction *transaction);

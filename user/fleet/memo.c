@@ -29,31 +29,85 @@ json_t *memo_read(const struct memo *memo, const char *member, int64_t *age_ms)
     return json_incref(content);
 }
 
-void memo_restore(const json_t *content, struct member *member)
+static void restore_history(json_t *saved, struct history *history)
+{
+    const char *id;
+    json_int_t revision;
+    json_int_t grown;
+    json_t *members;
+
+    if (json_unpack(saved, "{sssIsIso}", "id", &id, "revision", &revision, "grown", &grown,
+                    "members", &members))
+        return;
+    *history = (struct history){.id = must_format("%s", id), .revision = revision, .grown = grown};
+    for (size_t i = 0; i < json_array_size(members); i++)
+        if (json_is_string(json_array_get(members, i)))
+            history_add_member(history, json_string_value(json_array_get(members, i)));
+}
+
+static void restore_limits(const json_t *content, struct member *member, bool with_shares)
 {
     json_t *shares = json_object_get(content, "shares");
 
     for (void *at = json_object_iter(shares); at; at = json_object_iter_next(shares, at)) {
         json_int_t share = json_integer_value(json_object_iter_value(at));
 
-        if (share > 0 && share <= UNLIMITED)
-            ledger_account(&member->ledger, json_object_iter_key(at))->own.held = (uint32_t)share;
+        if (share < 0 || share > UNLIMITED)
+            continue;
+
+        struct holding *own = &ledger_account(&member->ledger, json_object_iter_key(at))->own;
+
+        own->held = with_shares ? (uint32_t)share : 0;
+        own->was_limited = share != UNLIMITED;
     }
+}
+
+void memo_restore(const json_t *content, struct member *member)
+{
+    restore_history(json_object_get(content, "history"), &member->history);
+    restore_limits(content, member, false);
+}
+
+void memo_restore_shares(const json_t *content, struct member *member)
+{
+    restore_limits(content, member, true);
+}
+
+static json_t *describe_history(const struct history *history)
+{
+    if (!history->id)
+        return NULL;
+
+    json_t *members = json_array();
+
+    for (size_t i = 0; i < history->member_count; i++)
+        json_array_append_new(members, json_string(history->members[i]));
+    return json_pack("{sssIsIso}", "id", history->id, "revision", (json_int_t)history->revision,
+                     "grown", (json_int_t)history->grown, "members", members);
+}
+
+json_t *memo_content(const char *fleet, const struct member *member, bool with_shares)
+{
+    json_t *shares = json_object();
+
+    /* A share of 0 tells of a limit that only other members' files have. */
+    for (const struct account *account = member->ledger.accounts; account;
+         account = account->hh.next) {
+        uint32_t share = with_shares ? holding_safe_share(&account->own) : 0;
+
+        if (share || account->own.was_limited)
+            json_object_set_new(shares, account->name, json_integer(share));
+    }
+    return json_pack("{sssssssoso*}", "fleet", fleet, "member", member->ledger.self->name, "token",
+                     member->token, "shares", shares, "history",
+                     describe_history(&member->history));
 }
 
 void memo_write(struct memo *memo, const struct member *member, bool with_shares)
 {
     AUTO_FREE char *draft = must_format("%s.new", memo->path);
-    json_t *shares = json_object();
-    json_auto_t *content =
-        json_pack("{ssssssso}", "fleet", memo->fleet, "member", member->ledger.self->name, "token",
-                  member->token, "shares", shares);
+    json_auto_t *content = memo_content(memo->fleet, member, with_shares);
 
-    for (const struct account *account = with_shares ? member->ledger.accounts : NULL; account;
-         account = account->hh.next)
-        if (holding_safe_share(&account->own))
-            json_object_set_new(shares, account->name,
-                                json_integer(holding_safe_share(&account->own)));
     if (json_dump_file(content, draft, JSON_COMPACT) == 0 && rename(draft, memo->path) == 0)
         return;
     if (!memo->failure_logged)

@@ -65,6 +65,25 @@ static void report_peers(const struct fleet *fleet)
     }
 }
 
+/* Members that are alive answer within seconds, so only the silent ones are named. */
+static void report_roll_call(struct fleet *fleet)
+{
+    const struct ledger *ledger = &fleet->member.ledger;
+
+    if (ledger->called && !fleet->reported_roll_call)
+        SAY(fleet, "etcd has lost data, so no share grows until every member has reported its own");
+    else if (!ledger->called && fleet->reported_roll_call)
+        SAY(fleet, "every member has reported its shares, or is forgotten");
+    fleet->reported_roll_call = ledger->called;
+    for (struct peer *peer = ledger->peers; peer; peer = peer->hh.next) {
+        bool missing = peer->called && !peer->alive && fleet->member.trusts;
+
+        if (missing && !peer->reported_missing)
+            SAY(fleet, "no share grows until %s returns or is forgotten", peer->name);
+        peer->reported_missing = missing;
+    }
+}
+
 static bool is_disputed(const struct account *account)
 {
     return !account->own.usage.retired && account->own.lowest != account->own.highest;
@@ -114,6 +133,7 @@ void report_changes(struct fleet *fleet)
     if (fleet->member.membership != MEMBERSHIP_JOINED)
         return;
     report_peers(fleet);
+    report_roll_call(fleet);
     report_disputes(fleet);
 }
 
@@ -194,6 +214,7 @@ char *remote_fleet_describe(struct remote *remote, const char *service, json_t *
     bool offline = fleet->member.membership == MEMBERSHIP_OFFLINE;
     AUTO_FREE char *start = must_format("%s%s", service ?: "", service ? "/" : "");
     json_t *members = json_array();
+    json_t *awaited = json_array();
     json_t *limits = json_array();
 
     HASH_SORT(ledger->peers, by_name);
@@ -201,6 +222,9 @@ char *remote_fleet_describe(struct remote *remote, const char *service, json_t *
         if (exists(peer))
             json_array_append_new(members, json_pack("{ssss}", "name", peer->name, "state",
                                                      peer->alive ? "live" : "silent"));
+    for (const struct peer *peer = ledger->peers; peer; peer = peer->hh.next)
+        if (peer->called)
+            json_array_append_new(awaited, json_text(peer->name));
     for (struct account *account = ledger->accounts; account; account = account->hh.next)
         if (account->claim_count && strncmp(account->name, start, strlen(start)) == 0)
             json_array_append_new(limits, describe_account(fleet, account));
@@ -211,6 +235,7 @@ char *remote_fleet_describe(struct remote *remote, const char *service, json_t *
     put(reply, "etcd_error",
         offline && *fleet->link.fault ? json_text(fleet->link.fault) : json_null());
     put(reply, "members", members);
+    put(reply, "awaited", awaited);
     put(reply, "limits", limits);
     return NULL;
 }

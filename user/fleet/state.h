@@ -22,6 +22,7 @@ struct fleet {
     uint64_t review_at;
     enum membership reported;
     bool reported_outage;
+    bool reported_roll_call;
     uint32_t disputed; /* limits */
 };
 
