@@ -37,7 +37,7 @@ teardown() {
 }
 
 @test "deps: make deps && make, and the examples" {
-    "${ENTER[@]}" sh -c 'make deps && make'
+    "${ENTER[@]}" sh -c 'make deps && make' >/dev/null
     # shellcheck disable=SC2016
     unshare --net sh -ec 'ip link set lo up; ip address add 10.0.0.1/24 dev lo; exec "$@"' sh \
         "${ENTER[@]}" tests/fresh/try-examples
