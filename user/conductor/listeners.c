@@ -7,6 +7,7 @@
 #include "base/socket.h"
 #include "conductor/admission.h"
 #include "conductor/conductor.h"
+#include "conductor/sweep.h"
 #include "kernel/gate.h"
 #include "relay/listener.h"
 #include "udp/session.h"
@@ -316,6 +317,8 @@ char *listeners_commit(struct conductor *conductor)
             continue;
         if (listener->listening && !endpoint.udp)
             accept_some(listener, ACCEPTS_AT_CLOSE);
+        if (endpoint.udp)
+            sweep_request(conductor, SWEEP_RETIME);
         /* Not only close(): the daemon that this one replaces may still hold the socket. */
         shutdown(listener->fd, SHUT_RDWR);
         drop(listener);

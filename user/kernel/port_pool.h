@@ -58,6 +58,12 @@ struct port_grant port_pool_take(struct port_pool *pool, const struct syn_number
                                  uint64_t now);
 void port_pool_give(struct port_pool *pool, uint16_t port, struct port_history history,
                     uint64_t now);
+/* About how many are in use or resting. */
+static inline size_t port_pool_taken(const struct port_pool *pool)
+{
+    return pool->fresh > pool->count ? pool->fresh - pool->count : 0;
+}
+
 /* Marks a port as taken by a connection that is older than the pool. */
 void port_pool_adopt(struct port_pool *pool, uint16_t port);
 

@@ -7,13 +7,16 @@
 #include "conductor/kernel_lane.h"
 #include "conductor/path.h"
 #include "conductor/ticket.h"
-#include "health/fitness.h"
 #include "kernel/arrival.h"
 #include "kernel/inject_udp.h"
+#include "udp/running.h"
 
 /* A datagram that the firewall or a full socket has dropped would be waited for forever. */
 #define QUIET_TRIES_MAX 20
 #define ENTRUST_TRIES_MAX 1024
+
+/* The forwarder's clock runs on while the daemon's `now` stands still: about an hour. */
+#define TICKS_AHEAD_MAX (1U << 22)
 
 #define IPV6_MTU_LEAST 1280
 #define IPV6_AND_TCP_HEADERS (sizeof(struct ip6_hdr) + sizeof(struct tcp_header))
@@ -179,6 +182,29 @@ static bool try_to_entrust(struct ticket *ticket)
     return false;
 }
 
+/* Unlike flow_time_since(), it is right for 52 days, as long as a stream may have run one way. */
+static uint64_t time_of(uint32_t ticks, uint64_t now, uint64_t earliest)
+{
+    uint32_t before = flow_ticks(now) - ticks;
+    uint64_t ago =
+        before > UINT32_MAX - TICKS_AHEAD_MAX ? 0 : ((uint64_t)before << HEARD_SHIFT) / 1000000;
+
+    return MAX(now - MIN(now, ago), earliest);
+}
+
+static struct session_activity activity_of(const struct ticket *ticket, const struct flow *flow)
+{
+    uint64_t now = ticket->service->conductor->now;
+    uint64_t started = ticket->sched.arrived + ticket->waited;
+
+    return (struct session_activity){
+        .started = started,
+        .sent_at = time_of(flow->client.heard, now, started),
+        .heard_at = flow->backend.heard ? time_of(flow->backend.heard, now, started) : 0,
+        .client_spoke_last = flow->client_spoke_last,
+        .owed = flow->owed > 0};
+}
+
 void forwarded_on_timer(struct ticket *ticket)
 {
     struct conductor *conductor = ticket->service->conductor;
@@ -194,27 +220,27 @@ void forwarded_on_timer(struct ticket *ticket)
         ticket_set_timer(ticket, conductor->now + 1);
         return;
     }
-    if (flow->backend.heard && !ticket->answer_noted) {
-        ticket->answer_noted = true;
-        backend->path.answered_at = conductor->now;
-        fitness_connect_succeeded(backend);
-    }
 
-    bool on_trial = backend->sched.failing && !ticket->answer_noted &&
-                    conductor->now < ticket->sched.arrived + ticket->waited + SCHED_REST_MS;
+    struct session_activity activity = activity_of(ticket, flow);
+    bool on_trial = backend->sched.failing && !activity.heard_at &&
+                    conductor->now < activity.started + SCHED_REST_MS;
 
-    if (!session_keep_waiting(ticket, flow_time_since(flow->active, conductor->now)))
-        flow_watch_abort(ticket, ENDING_EXPIRED);
+    if (!running_review(ticket, &activity))
+        flow_watch_abort(ticket, ticket->ending);
     else if (on_trial && ticket->phase == PHASE_FORWARDED)
         ticket_set_timer(ticket, MIN(ticket->timer.node.key, conductor->now + HANDSHAKE_PROMPT_MS));
 }
 
 void forwarded_on_closed(struct ticket *ticket, const struct flow *flow)
 {
-    if (flow)
-        session_judge_backend(ticket, flow->backend.heard, flow->plan.replies != REPLIES_UNCOUNTED);
-    ticket_disconnect(ticket, flow);
-    ticket_finish(ticket);
+    if (!flow) {
+        ticket_finish(ticket);
+        return;
+    }
+
+    struct session_activity activity = activity_of(ticket, flow);
+
+    running_end(ticket, &activity, flow);
 }
 
 void forwarded_on_oversize(struct conductor *conductor, const struct report *report)

@@ -40,6 +40,11 @@ void session_unpack(struct ticket *ticket, struct parcel *parcel)
 
     parcel_get(parcel, &record, sizeof(record));
     parcel_get(parcel, &facts, sizeof(facts));
+    /* An older daemon keeps one time for both directions. */
+    if (!facts.sent_at) {
+        facts.sent_at = facts.traffic.active;
+        facts.heard_at = ticket->answer_noted ? facts.traffic.active : 0;
+    }
     session_attach(ticket, facts);
 
     int fd = parcel_get_descriptor(parcel, record.descriptor);

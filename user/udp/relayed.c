@@ -8,38 +8,44 @@
 #include "conductor/listeners.h"
 #include "conductor/path.h"
 #include "conductor/ticket.h"
-#include "health/fitness.h"
+#include "udp/errors.h"
+#include "udp/running.h"
+#include "udp/verdict.h"
 
-static void end(struct ticket *ticket, enum ending ending)
+static struct session_activity activity_of(const struct ticket *ticket)
 {
     const struct session_facts *facts = &ticket->session->facts;
 
-    ticket->ending = ending;
-    session_judge_backend(ticket, ticket->answer_noted, facts->replies != UNLIMITED);
-    if (ending == ENDING_BACKEND_RESET)
-        session_tell_refused(ticket->service->conductor, &ticket->client);
-    ticket_finish(ticket);
+    return (struct session_activity){.started = ticket->sched.arrived + ticket->waited,
+                                     .sent_at = facts->sent_at,
+                                     .heard_at = facts->heard_at,
+                                     .client_spoke_last = facts->traffic.client_spoke_last,
+                                     .owed = facts->owed > 0};
 }
 
-static bool is_unreachable(int error)
+void relayed_end(struct ticket *ticket, enum ending ending)
 {
-    return error == -ECONNREFUSED || error == -EHOSTUNREACH || error == -ENETUNREACH ||
-           error == -EACCES;
+    struct session_activity activity = activity_of(ticket);
+
+    ticket->ending = ending;
+    if (ending == ENDING_BACKEND_RESET)
+        session_tell_refused(ticket->service->conductor, &ticket->client);
+    running_end(ticket, &activity, NULL);
 }
 
 static void note_replies(struct ticket *ticket, const struct inbox *inbox, int count)
 {
     struct session_facts *facts = &ticket->session->facts;
-    struct backend *backend = ticket_target(ticket);
 
     for (int i = 0; i < count; i++)
         facts->traffic.from_backend += udp_datagram(inbox, i).size;
-    facts->traffic.active = backend->path.answered_at = ticket->service->conductor->now;
+    facts->traffic.active = facts->heard_at = ticket->service->conductor->now;
     facts->traffic.client_spoke_last = false;
     facts->owed -= count;
-    if (!ticket->answer_noted)
-        fitness_connect_succeeded(backend);
-    ticket->answer_noted = true;
+
+    struct session_activity activity = activity_of(ticket);
+
+    verdict_note_activity(ticket, &activity);
 }
 
 static void on_readable(evutil_socket_t fd, short what, void *context)
@@ -55,14 +61,14 @@ static void on_readable(evutil_socket_t fd, short what, void *context)
 
     (void)what;
     conductor_wake(conductor);
-    if (!listener || is_unreachable(count))
-        end(ticket, listener ? ENDING_BACKEND_RESET : ENDING_CUT_OFF);
+    if (!listener || (count < 0 && udp_was_refused(fd, count)))
+        relayed_end(ticket, listener ? ENDING_BACKEND_RESET : ENDING_CUT_OFF);
     if (!listener || count <= 0)
         return;
     note_replies(ticket, inbox, count);
     /* First, so that the client's next request finds the place free. */
     if (facts->replies != UNLIMITED && facts->owed <= 0)
-        end(ticket, ENDING_FINISHED);
+        relayed_end(ticket, ENDING_FINISHED);
     udp_answer(listener->fd, &client, scope, inbox, count);
 }
 
@@ -70,6 +76,7 @@ void relayed_watch(struct ticket *ticket, int fd)
 {
     struct conductor *conductor = ticket->service->conductor;
 
+    udp_hear_errors(fd);
     conductor->sessions.sockets++;
     ticket->session->event =
         must_exist(event_new(conductor->base, fd, EV_READ | EV_PERSIST, on_readable, ticket));
@@ -83,28 +90,29 @@ void relayed_close(struct ticket *ticket)
     event_free(ticket->session->event);
 }
 
-/* False if the backend has refused an earlier datagram. */
-static bool send_on(const struct ticket *ticket, struct datagram datagram)
+/* False if the session has ended. A datagram that did not leave is owed no answer. */
+static bool send_on(struct ticket *ticket, struct datagram datagram)
 {
     struct session_facts *facts = &ticket->session->facts;
-    int fd = event_get_fd(ticket->session->event);
-    ssize_t sent = send(fd, datagram.data, datagram.size, 0);
+    enum udp_sending result = udp_send(event_get_fd(ticket->session->event), datagram);
 
-    /* That reports a narrow link met by an earlier one, and this one is then fragmented for it. */
-    if (sent < 0 && errno == EMSGSIZE)
-        sent = send(fd, datagram.data, datagram.size, 0);
-    ticket->service->totals.datagrams_dropped += sent < 0;
     facts->traffic.from_client += datagram.size;
-    facts->traffic.active = ticket->service->conductor->now;
-    facts->traffic.client_spoke_last = true;
-    facts->owed += facts->replies == UNLIMITED ? 0 : facts->replies;
-    return sent >= 0 || !is_unreachable(-errno);
+    facts->traffic.active = facts->sent_at = ticket->service->conductor->now;
+    if (result == UDP_SENT) {
+        facts->traffic.client_spoke_last = true;
+        facts->owed += facts->replies == UNLIMITED ? 0 : facts->replies;
+        return true;
+    }
+    ticket->service->totals.datagrams_dropped++;
+    if (result == UDP_DROPPED)
+        return true;
+    relayed_end(ticket, result == UDP_REFUSED ? ENDING_BACKEND_RESET : ENDING_CUT_OFF);
+    return false;
 }
 
 void relayed_carry(struct ticket *ticket, struct datagram datagram)
 {
-    if (!send_on(ticket, datagram))
-        end(ticket, ENDING_BACKEND_RESET);
+    send_on(ticket, datagram);
 }
 
 static int dial(const struct ticket *ticket)
@@ -125,9 +133,8 @@ void relayed_start(struct ticket *ticket, enum detour why)
     struct service *service = ticket->service;
     struct session *session = ticket->session;
     int fd = dial(ticket);
-    bool reachable = true;
 
-    if (relay_is_short_of_resources(fd) || fd == -EAGAIN) {
+    if (relay_is_short_of_resources(fd)) {
         admission_refuse(ticket, REFUSAL_NO_DESCRIPTORS);
         return;
     }
@@ -137,24 +144,27 @@ void relayed_start(struct ticket *ticket, enum detour why)
     }
     relayed_watch(ticket, fd);
     session->facts.replies = service->config->replies;
-    session->facts.traffic.active = service->conductor->now;
+    session->facts.traffic.active = session->facts.sent_at = service->conductor->now;
     service->totals.served.relay++;
     service->totals.relayed[why]++;
     ticket_target(ticket)->served++;
     ticket_enter(ticket, PHASE_RELAYING, service->conductor->now);
-    while (reachable && session->held) {
+    while (session->held) {
         AUTO_FREE struct held *held = session_next_held(ticket);
 
-        reachable = send_on(ticket, held->datagram);
+        if (!send_on(ticket, held->datagram))
+            return;
     }
-    if (!reachable || session->facts.replies == 0)
-        end(ticket, reachable ? ENDING_FINISHED : ENDING_BACKEND_RESET);
+    if (session->facts.replies == 0)
+        relayed_end(ticket, ENDING_FINISHED);
+    else if (!session->facts.traffic.client_spoke_last)
+        relayed_end(ticket, ENDING_CUT_OFF);
 }
 
 void relayed_on_timer(struct ticket *ticket)
 {
-    uint64_t now = ticket->service->conductor->now;
+    struct session_activity activity = activity_of(ticket);
 
-    if (!session_keep_waiting(ticket, now - ticket->session->facts.traffic.active))
-        end(ticket, ENDING_EXPIRED);
+    if (!running_review(ticket, &activity))
+        relayed_end(ticket, ticket->ending);
 }

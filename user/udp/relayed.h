@@ -8,5 +8,6 @@ void relayed_start(struct ticket *ticket, enum detour why);
 void relayed_watch(struct ticket *ticket, int fd);
 void relayed_carry(struct ticket *ticket, struct datagram datagram);
 void relayed_on_timer(struct ticket *ticket);
+void relayed_end(struct ticket *ticket, enum ending ending);
 /* The socket stays open, as the ticket's `resting_fd`. */
 void relayed_close(struct ticket *ticket);

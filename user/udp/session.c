@@ -4,12 +4,9 @@
 
 #include "base/memory.h"
 #include "conductor/admission.h"
-#include "conductor/idle.h"
-#include "conductor/path.h"
 #include "conductor/reports.h"
 #include "conductor/service.h"
 #include "conductor/ticket.h"
-#include "health/fitness.h"
 #include "kernel/inject_udp.h"
 #include "udp/forwarded.h"
 #include "udp/relayed.h"
@@ -103,22 +100,14 @@ void session_start(struct ticket *ticket)
         relayed_start(ticket, detour);
 }
 
-bool session_keep_waiting(struct ticket *ticket, uint64_t silence)
-{
-    uint64_t timeout = (uint64_t)ticket->service->config->session_timeout + CLOCK_SLACK_MS;
-
-    if (silence >= timeout)
-        return false;
-    idle_judge(ticket, silence, ticket->service->conductor->now + timeout - silence);
-    return true;
-}
-
 void session_on_timer(struct ticket *ticket)
 {
     if (ticket->phase == PHASE_FORWARDED)
         forwarded_on_timer(ticket);
     else if (ticket->phase == PHASE_RELAYING)
         relayed_on_timer(ticket);
+    else if (ticket->phase == PHASE_HOLDING)
+        ticket_finish(ticket);
     else
         admission_refuse(ticket, REFUSAL_QUEUE_TIMEOUT);
 }
@@ -129,27 +118,6 @@ void session_retime(struct ticket *ticket)
         admission_wait(ticket);
     else
         ticket_set_timer(ticket, ticket->service->conductor->now);
-}
-
-void session_judge_backend(struct ticket *ticket, bool answered, bool expected)
-{
-    struct conductor *conductor = ticket->service->conductor;
-    struct backend *backend = ticket_target(ticket);
-    bool refused = ticket->ending == ENDING_BACKEND_RESET;
-    /* A backend that answers others has only ignored this one. */
-    bool silent = ticket->ending == ENDING_EXPIRED && expected && !answered &&
-                  backend->path.answered_at < ticket->sched.arrived;
-
-    if (refused || silent) {
-        sched_blame(&backend->sched, conductor->now);
-        fitness_connect_failed(backend, refused ? "refused a datagram, or is unreachable"
-                                                : "did not answer within SessionTimeout");
-    } else if (ticket->ending == ENDING_FINISHED ||
-               (ticket->ending == ENDING_EXPIRED && !expected &&
-                ticket->sched.arrived + ticket->waited >= backend->sched.rest_until)) {
-        backend->path.answered_at = conductor->now;
-        fitness_connect_succeeded(backend);
-    }
 }
 
 /* False if the ticket has ended meanwhile, and the datagram belongs to a new one. */

@@ -1,6 +1,6 @@
 /*
- * UDP sessions are tickets like any other, in the phases WAITING, FORWARDED and RELAYING. One has
- * a `struct session` for as long as its datagrams pass through the daemon.
+ * UDP sessions are tickets like any other, in the phases WAITING, FORWARDED, RELAYING and HOLDING.
+ * One has a `struct session` for as long as its datagrams pass through the daemon.
  */
 #pragma once
 
@@ -28,6 +28,8 @@ struct session_facts {
     uint32_t replies;     /* to each request, on the relay lane; may be UNLIMITED */
     int64_t owed;
     struct relay_traffic traffic;
+    uint64_t sent_at; /* these two as in `session_activity`, on the relay lane */
+    uint64_t heard_at;
 };
 
 struct session {
@@ -57,10 +59,5 @@ void session_start(struct ticket *ticket);
 void session_on_timer(struct ticket *ticket);
 /* Makes it look at its service's timeouts again. */
 void session_retime(struct ticket *ticket);
-/* Sets the timer of a running session that has been silent so long, or returns false if it is due.
- */
-bool session_keep_waiting(struct ticket *ticket, uint64_t silence);
-/* Tells the backend's health what a session has shown, just before it ends. */
-void session_judge_backend(struct ticket *ticket, bool answered, bool expected);
 /* Sends a refused client an ICMP error, unless too many have gone out just now. */
 void session_tell_refused(struct conductor *conductor, const struct tuple *client);
