@@ -68,6 +68,12 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} fell behind the kernel, so slots were freed late"
 
+      - alert: PenstockConfigFallback
+        expr: penstock_config_fallback == 1
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} runs on its last good configuration"
+
       - alert: PenstockWithoutEbpf
         expr: penstock_ebpf == 0
         for: 5m

@@ -83,7 +83,7 @@ void spool_put(struct spool *spool, const char *text, size_t size)
 void spool_flush(struct spool *spool, uint64_t patience_ms)
 {
     pthread_mutex_lock(&spool->lock);
-    if (!spool->started && has_news(spool))
+    if (!spool->started && has_news(spool) && spool_start(spool))
         deliver_all(spool);
     while (spool->busy_since ? clock_now() < spool->busy_since + patience_ms : has_news(spool)) {
         uint64_t until = clock_now() + FLUSH_POLL_MS;

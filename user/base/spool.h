@@ -33,7 +33,7 @@ int spool_start(struct spool *spool);
 int spool_restart(struct spool *spool);
 void spool_put(struct spool *spool, const char *text, size_t size);
 /*
- * Waits until all is delivered, but gives up on a delivery that has taken `patience_ms`. Without a
- * thread, the caller delivers.
+ * Waits until all is delivered, but gives up on a delivery that has taken `patience_ms`. If no
+ * thread can be started, the caller delivers.
  */
 void spool_flush(struct spool *spool, uint64_t patience_ms);

@@ -31,6 +31,7 @@ static int spawn(const struct launch *launch)
 
     AUTO_FREE char **argv = must_calloc(count + 2, sizeof(char *));
     posix_spawnattr_t attributes;
+    posix_spawn_file_actions_t actions;
     sigset_t none;
 
     memcpy(argv, launch->argv, count * sizeof(char *));
@@ -39,9 +40,13 @@ static int spawn(const struct launch *launch)
     posix_spawnattr_init(&attributes);
     posix_spawnattr_setsigmask(&attributes, &none);
     posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK);
+    /* Until its exec() returned, the child would keep open the connections that we close. */
+    posix_spawn_file_actions_init(&actions);
+    posix_spawn_file_actions_addclosefrom_np(&actions, STDERR_FILENO + 1);
 
-    int error = posix_spawn(&pid, launch->program, NULL, &attributes, argv, environ);
+    int error = posix_spawn(&pid, launch->program, &actions, &attributes, argv, environ);
 
+    posix_spawn_file_actions_destroy(&actions);
     posix_spawnattr_destroy(&attributes);
     return -error;
 }

@@ -99,7 +99,15 @@ static char *view_job(struct conductor *conductor, void *argument)
 
 char *remote_view(struct remote *remote, const char *service_or_null, struct view *view)
 {
-    return mailbox_call(&remote->mailbox, view_job, &(struct view_call){service_or_null, view});
+    char *fault =
+        mailbox_call(&remote->mailbox, view_job, &(struct view_call){service_or_null, view});
+
+    if (fault)
+        return fault;
+    view->ebpf_error = remote->conductor->programs.unavailable;
+    view->config_error = remote->config_error;
+    view->config_fallback = remote->config_error;
+    return NULL;
 }
 
 static char *prepare_job(struct conductor *conductor, void *argument)

@@ -16,6 +16,8 @@ tests:
       - {series: 'penstock_events_lost_total{instance="h"}', values: 4x20}
       - {series: 'penstock_ebpf{instance="g"}', values: 0x20}
       - {series: 'penstock_ebpf{instance="h"}', values: 1x20}
+      - {series: 'penstock_config_fallback{instance="g"}', values: 1x20}
+      - {series: 'penstock_config_fallback{instance="h"}', values: 0x20}
     alert_rule_test:
       - {alertname: PenstockDown, eval_time: 1m}
       - alertname: PenstockDown
@@ -38,6 +40,11 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, instance: g}
             exp_annotations: {summary: "g fell behind the kernel, so slots were freed late"}
+      - alertname: PenstockConfigFallback
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: g}
+            exp_annotations: {summary: g runs on its last good configuration}
       - alertname: PenstockWithoutEbpf
         eval_time: 15m
         exp_alerts:
