@@ -131,3 +131,45 @@ END
     inside dpkg --no-triggers --remove penstock
     wait_until clients_are c reset=1
 }
+
+stops_in_order_after_upgrade() {
+    both_lanes_start
+    pid=$(unit_property MainPID)
+    package_reinstall
+    wait_until serves_anew "$pid"
+    ctl set conductor StopTimeout 60s
+    clients_do kernel finish
+    wait_until service_is '.open == 0' web
+
+    inside systemctl stop --no-block penstock
+    wait_until status_is .draining
+    clients_answer relay 1
+    clients_do relay finish
+    wait_until prints inactive unit_property ActiveState
+    prints '' inside ls /sys/fs/bpf/penstock
+    prints '' inside ls /run/penstock
+    prints '' on gateway tc filter show dev front ingress
+    refute inside journalctl --grep 'not our child'
+}
+
+@test "after an upgrade, a stop waits for the daemon" {
+    package_install
+    stops_in_order_after_upgrade
+}
+
+@test "after an upgrade from the previous version too" {
+    package_install
+    write_inside /usr/sbin/penstockd <"${PENSTOCK_PREVIOUS:-$PENSTOCK_BUILD/previous}/penstockd"
+    stops_in_order_after_upgrade
+}
+
+@test "a crash is restarted with the last good configuration, even if the file is gone" {
+    package_install
+    both_lanes_start
+    pid=$(unit_property MainPID)
+    inside rm /etc/penstock/penstock.conf
+    inside kill -KILL "$pid"
+    wait_until serves_anew "$pid"
+    clients_answer kernel 1
+    contains "$(unit_property StatusText)" 'last good configuration'
+}
