@@ -32,3 +32,13 @@ including() {
     fails_saying 1 'past.conf:527: error: many/*.conf takes the patterns past 1048576 names' \
         ctl check past.conf
 }
+
+@test "a reload refuses a FIFO or a device in place of the file" {
+    service_start 'MultiMax 1'
+    rm "$PENSTOCK_INSTANCE.conf"
+    mkfifo "$PENSTOCK_INSTANCE.conf"
+    fails_saying 1 'only a regular file' ctl reload
+    ln -sf /dev/zero "$PENSTOCK_INSTANCE.conf"
+    fails_saying 1 'only a regular file' ctl reload
+    service_is '.directors[0].multimax == 1'
+}

@@ -187,7 +187,9 @@ char *guards_prepare(struct conductor *conductor, const struct config *config)
     int error = 0;
 
     if (!conductor->ebpf)
-        return first ? must_format("%s: a guard needs eBPF, and " NO_EBPF_TEXT, first->name) : NULL;
+        return first ? must_format("%s: a guard needs eBPF, and %s", first->name,
+                                   conductor->programs.unavailable)
+                     : NULL;
     if (!conductor->guards && (first || guard_pins_exist(conductor->instance)))
         error = open_guards(conductor);
     if (!error && first)
