@@ -39,6 +39,7 @@ struct loop {
     struct timer tick;
     uint64_t alarm_at;
     uint64_t stop_deadline;
+    const bool *busy; /* if set, it alone decides when the loop ends */
     size_t next_to_log;
 };
 
@@ -187,6 +188,8 @@ static bool is_over(const struct loop *loop)
 {
     const struct conductor *conductor = loop->conductor;
 
+    if (loop->busy)
+        return !*loop->busy;
     return conductor->stopping && (conductor->now >= loop->stop_deadline ||
                                    (!conductor->relays.count && !conductor->confirming));
 }
@@ -251,6 +254,14 @@ void conductor_serve(struct loop *loop)
     perch_leave(conductor);
     for (size_t i = 0; i < conductor->config->service_count; i++)
         service_log_refusals(conductor->services[i]);
+}
+
+void conductor_serve_while(struct loop *loop, const bool *busy)
+{
+    event_del(loop->events[EVENT_STOP]);
+    loop->busy = busy;
+    conductor_serve(loop);
+    loop->busy = NULL;
 }
 
 struct loop *conductor_open_loop(struct conductor *conductor, int stop_signals)

@@ -7,6 +7,8 @@
 struct loop *conductor_open_loop(struct conductor *conductor, int stop_signals);
 /* Serves until the signalfd `stop_signals` is readable. */
 void conductor_serve(struct loop *loop);
+/* Runs the loop again after a stop, for the connections that remain. It ignores the signals. */
+void conductor_serve_while(struct loop *loop, const bool *busy);
 void conductor_close_loop(struct loop *loop);
 
 /* Every event handler begins with this. */
