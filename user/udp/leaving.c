@@ -102,7 +102,10 @@ static bool is_usually_answered(const struct ticket *ticket,
 
 static bool has_alternative(const struct sched_backend *backend)
 {
-    return backend->group->healthy > (!backend->failing && backend->terms.limit);
+    for (const struct sched_backend *other = backend->group->members; other; other = other->next)
+        if (other != backend && !other->terms.out && other->terms.limit && !other->failing)
+            return true;
+    return false;
 }
 
 static uint64_t review_while_in_use(struct ticket *ticket, const struct session_activity *activity)
