@@ -34,7 +34,7 @@
     X(PROXY, proxy, "the connection carries a PROXY header")                                       \
     X(UNIX_SOCKET, unix_socket, "the backend is a Unix socket")                                    \
     X(BLOCKED, blocked, "the backend answers the host but not the kernel lane")                    \
-    NONE,
+    NONE()
 
 #define AS_REFUSAL(id, name, text) REFUSAL_##id,
 enum refusal {
@@ -43,6 +43,7 @@ enum refusal {
 };
 
 #define AS_DETOUR(id, name, text) DETOUR_##id,
+#define AS_NO_DETOUR() NO_DETOUR,
 enum detour {
-    DETOURS(AS_DETOUR, NO_DETOUR) DETOUR_COUNT,
+    DETOURS(AS_DETOUR, AS_NO_DETOUR) DETOUR_COUNT,
 };
