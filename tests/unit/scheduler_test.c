@@ -27,6 +27,8 @@ struct model_backend {
     uint64_t rest_order;
     enum tier tier;
     bool out;
+    bool has_check;
+    bool paused;
     bool failing;
 };
 
@@ -86,32 +88,34 @@ static bool any_sound_before(const struct world *world, struct group group, enum
     for (int i = group.first; i < group.end; i++) {
         const struct model_backend *model = &world->model_backends[i];
 
-        if (model->tier < tier && !model->out && !model->failing)
+        if (model->tier < tier && !model->out && (!model->failing || model->has_check))
             return true;
     }
     return false;
 }
 
-static uint64_t room_on(const struct world *world, struct group group, int backend, bool may_spill)
+static uint64_t room_on(const struct world *world, struct group group, int backend, bool may_spill,
+                        bool after_pauses)
 {
     const struct model_backend *model = &world->model_backends[backend];
     uint64_t running = running_on(world, backend);
     bool stands_by =
         any_sound_before(world, group, model->tier) && !(model->tier == TIER_SPILL && may_spill);
+    bool held_back = model->paused ? !after_pauses : model->rest_until != 0;
 
-    return stands_by || model->out || model->rest_until || running >= model->limit
-               ? 0
-               : model->limit - running;
+    return stands_by || model->out || held_back || running >= model->limit ? 0
+                                                                           : model->limit - running;
 }
 
-static uint64_t room_in(const struct world *world, struct group group, bool may_spill)
+static uint64_t room_in(const struct world *world, struct group group, bool may_spill,
+                        bool after_pauses)
 {
     uint64_t total = group.first ? UNLIMITED : world->service.directors.total_limit;
     uint64_t running = 0;
     uint64_t room = 0;
 
     for (int i = group.first; i < group.end; i++) {
-        room += room_on(world, group, i, may_spill);
+        room += room_on(world, group, i, may_spill, after_pauses);
         running += running_on(world, i);
     }
     return total == UNLIMITED ? room : running >= total ? 0 : MIN(room, total - running);
@@ -123,9 +127,10 @@ static unsigned usable_in(const struct world *world, struct group group, bool aw
 
     for (int i = group.first; i < group.end; i++) {
         const struct model_backend *model = &world->model_backends[i];
+        bool closed = model->tier == TIER_BACKUP && any_sound_before(world, group, TIER_BACKUP);
 
-        count += model->limit && !model->out && !(awake && model->rest_until) &&
-                 !(healthy && model->failing);
+        count += model->limit && !model->out && !((awake || healthy) && closed) &&
+                 !(awake && model->rest_until) && !(healthy && model->failing);
     }
     return count;
 }
@@ -179,9 +184,10 @@ static int model_pick(struct world *world, struct group group, bool may_spill)
 
     model_wake(world, group);
     for (int i = group.first; i < group.end; i++)
-        if (room_on(world, group, i, may_spill) && (best == NONE || model_prefers(world, i, best)))
+        if (room_on(world, group, i, may_spill, false) &&
+            (best == NONE || model_prefers(world, i, best)))
             best = i;
-    if (!room_in(world, group, may_spill))
+    if (!room_in(world, group, may_spill, false))
         return NONE;
     world->model_backends[best].last_pick = ++world->steps;
     if (world->model_backends[best].failing && usable_in(world, group, false, true))
@@ -204,10 +210,11 @@ static void arrive(struct world *world, int index)
 
     model_wake(world, directors);
     model_wake(world, sorters);
-    if (heavy && !room_in(world, sorters, false))
+    if (heavy && !room_in(world, sorters, false, false))
         expected = REFUSAL_SORTERS_FULL;
     else if (tickets_in(world, TICKET_WAITING) >=
-             room_in(world, directors, !world->service.spill_after) + world->service.max_queue)
+             room_in(world, directors, !world->service.spill_after, true) +
+                 world->service.max_queue)
         expected = REFUSAL_QUEUE_FULL;
     else
         *ticket = (struct model_ticket){TICKET_WAITING,
@@ -236,7 +243,8 @@ static void fail_connect(struct world *world, int index)
     model_rest(world, backend);
     model_idle(ticket);
 
-    bool again = ++ticket->failures < usable_in(world, group, false, false) ||
+    bool patient = roll(world, 3) == 0;
+    bool again = ++ticket->failures < usable_in(world, group, false, false) || patient ||
                  usable_in(world, group, false, true);
 
     if (again && backend == sorter) {
@@ -249,7 +257,7 @@ static void fail_connect(struct world *world, int index)
         ticket->sorter = sorter;
     }
     assert_int_equal(sched_fail(&world->service, &world->tickets[index], &world->backends[backend],
-                                false, world->now),
+                                patient, world->now),
                      again);
     outcomes[REFUSAL_BACKEND_FAILED] += !again;
 }
@@ -270,6 +278,12 @@ static void change_ticket(struct world *world, int index)
         world->model_backends[ticket->director].failing = false;
         world->model_backends[ticket->director].rest_until = 0;
         sched_succeed(&world->backends[ticket->director]);
+    } else if (ticket->state == TICKET_RUNNING && choice < 5) {
+        ticket->state = TICKET_WAITING;
+        ticket->ready = true;
+        ticket->director = NONE;
+        ticket->failures = MAX(ticket->failures, 1);
+        sched_put_back(&world->service, &world->tickets[index]);
     } else {
         model_idle(ticket);
         sched_release(&world->service, &world->tickets[index]);
@@ -282,9 +296,12 @@ static void roll_terms(struct world *world, int backend)
 
     model->limit = roll_limit(world);
     model->out = roll(world, 6) == 0;
+    model->has_check = roll(world, 2);
+    model->paused = backend < DIRECTORS && roll(world, 6) == 0;
     model->tier = backend >= DIRECTORS || roll(world, 2) ? TIER_PRIMARY : roll(world, TIER_COUNT);
     group_set_terms(&world->backends[backend],
-                    (struct sched_terms){model->limit, 1, 100, 0, model->tier, model->out});
+                    (struct sched_terms){model->limit, 1, 100, 0, model->tier, model->out,
+                                         model->has_check, model->paused});
 }
 
 static void random_event(struct world *world)
@@ -383,9 +400,43 @@ static void agrees_with_the_model(void **state)
                 outcomes[REFUSAL_QUEUE_FULL] && outcomes[REFUSAL_BACKEND_FAILED]);
 }
 
+static void a_paused_sorter_holds_up_only_its_own(void **state)
+{
+    struct sched_terms terms = {.limit = 5, .weight = 1, .percent = 100};
+    struct sched_service service;
+    struct sched_backend director;
+    struct sched_backend sorter;
+    struct sched_ticket tickets[4];
+
+    (void)state;
+    sched_init(&service);
+    group_add(&service.directors, &director, 0);
+    group_add(&service.sorters, &sorter, 1);
+    group_set_terms(&director, terms);
+    terms.paused = true;
+    group_set_terms(&sorter, terms);
+    for (size_t i = 0; i < ARRAY_SIZE(tickets); i++) {
+        sched_number(&service, &tickets[i], 1);
+        assert_int_equal(sched_admit(&service, &tickets[i], i < 3, 1), ADMITTED);
+    }
+    assert_ptr_equal(sched_next(&service, 1), &tickets[3]);
+    assert_null(sched_next(&service, 1));
+    sched_release(&service, &tickets[1]);
+
+    terms.paused = false;
+    group_set_terms(&sorter, terms);
+    sched_review_sorters(&service);
+    assert_ptr_equal(sched_next(&service, 1), &tickets[0]);
+    assert_ptr_equal(sched_next(&service, 1), &tickets[2]);
+    assert_null(sched_next(&service, 1));
+    assert_int_equal(sorter.running, 2);
+    sched_free(&service);
+}
+
 int main(void)
 {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(agrees_with_the_model)};
+    const struct CMUnitTest tests[] = {cmocka_unit_test(agrees_with_the_model),
+                                       cmocka_unit_test(a_paused_sorter_holds_up_only_its_own)};
 
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

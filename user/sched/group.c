@@ -44,11 +44,11 @@ static uint64_t rank_of(const struct sched_backend *backend)
     return bits;
 }
 
-static uint32_t free_slots_of(const struct sched_backend *backend)
+static uint32_t room_of(const struct sched_backend *backend)
 {
-    return backend->terms.out || backend->rest_until || backend->running >= backend->terms.limit
-               ? 0
-               : backend->terms.limit - backend->running;
+    const struct sched_terms *terms = &backend->terms;
+
+    return terms->out ? 0 : terms->limit - MIN(terms->limit, backend->running);
 }
 
 /* Every change to a backend goes between tally(-1) and tally(+1), which keep its group true. */
@@ -57,19 +57,31 @@ static void tally(struct sched_backend *backend, int sign)
     const struct sched_terms *terms = &backend->terms;
     struct sched_group *group = backend->group;
     struct sched_tier *tier = &group->tiers[terms->tier];
+    bool withheld = terms->paused && !group->gives_paused;
+    uint32_t free_slots = withheld || backend->rest_until ? 0 : room_of(backend);
 
     if (!terms->out && terms->limit) {
         group->usable += sign;
-        group->awake += backend->rest_until ? 0 : sign;
-        group->healthy += backend->failing ? 0 : sign;
+        tier->awake += backend->rest_until ? 0 : sign;
+        tier->healthy += backend->failing ? 0 : sign;
         group->slots += terms->tier == TIER_BACKUP ? 0 : (int64_t)sign * terms->limit;
     }
-    tier->sound += terms->out || backend->failing ? 0 : sign;
-    tier->free_slots += (int64_t)sign * free_slots_of(backend);
-    if (sign > 0 && free_slots_of(backend))
+    tier->sound += terms->out || (backend->failing && !terms->has_check) ? 0 : sign;
+    tier->free_slots += (int64_t)sign * free_slots;
+    tier->paused_slots += withheld ? (int64_t)sign * room_of(backend) : 0;
+    if (sign > 0 && free_slots)
         heap_put(&tier->available, &backend->node, rank_of(backend));
     else if (sign > 0)
         heap_remove(&tier->available, &backend->node);
+}
+
+static void count_open_ranks(struct sched_group *group)
+{
+    group->awake = group->healthy = 0;
+    for (int tier = 0; tier < TIER_COUNT && group_is_open(group, tier, true); tier++) {
+        group->awake += group->tiers[tier].awake;
+        group->healthy += group->tiers[tier].healthy;
+    }
 }
 
 void group_init(struct sched_group *group)
@@ -120,6 +132,7 @@ void group_set_terms(struct sched_backend *backend, struct sched_terms terms)
     heap_remove(&backend->group->tiers[backend->terms.tier].available, &backend->node);
     backend->terms = terms;
     tally(backend, +1);
+    count_open_ranks(backend->group);
 }
 
 void group_set_failing(struct sched_backend *backend, bool failing)
@@ -127,6 +140,7 @@ void group_set_failing(struct sched_backend *backend, bool failing)
     tally(backend, -1);
     backend->failing = failing;
     tally(backend, +1);
+    count_open_ranks(backend->group);
 }
 
 void group_set_rest(struct sched_backend *backend, uint64_t until)
@@ -140,6 +154,7 @@ void group_set_rest(struct sched_backend *backend, uint64_t until)
     if (until)
         DL_APPEND2(group->resting, backend, prev_resting, next_resting);
     tally(backend, +1);
+    count_open_ranks(backend->group);
 }
 
 void group_wake_rested(struct sched_group *group, uint64_t now)
@@ -167,15 +182,27 @@ bool group_is_open(const struct sched_group *group, enum tier tier, bool may_spi
     return tier == TIER_PRIMARY || (primaries_gone && !group->tiers[TIER_SPILL].sound);
 }
 
-uint64_t group_free_slots(const struct sched_group *group, bool may_spill)
+static uint64_t count_slots(const struct sched_group *group, bool may_spill, bool after_pauses)
 {
     uint64_t slots = 0;
 
     for (int tier = 0; tier < TIER_COUNT; tier++)
-        slots += group_is_open(group, tier, may_spill) ? group->tiers[tier].free_slots : 0;
+        if (group_is_open(group, tier, may_spill))
+            slots += group->tiers[tier].free_slots +
+                     (after_pauses ? group->tiers[tier].paused_slots : 0);
     if (group->total_limit == UNLIMITED)
         return slots;
     return MIN(slots, group->total_limit - MIN(group->running, group->total_limit));
+}
+
+uint64_t group_free_slots(const struct sched_group *group, bool may_spill)
+{
+    return count_slots(group, may_spill, false);
+}
+
+uint64_t group_slots_after_pauses(const struct sched_group *group, bool may_spill)
+{
+    return count_slots(group, may_spill, true);
 }
 
 static struct sched_backend *choose(struct sched_group *group, uint64_t client, bool may_spill)

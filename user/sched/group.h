@@ -2,7 +2,8 @@
  * The directors of a service, or its sorters, and the choice among them in O(log n).
  *
  * A backend that failed a connection is *failing* until one succeeds. It *rests* between trials,
- * out of the choice, unless that would leave no backend at all.
+ * out of the choice, unless that would leave no backend in the ranks that are open. A *paused* one
+ * is expected back in a moment: its clients wait for it, and it keeps its rank.
  */
 #pragma once
 
@@ -18,7 +19,7 @@
 enum tier {
     TIER_PRIMARY,
     TIER_SPILL,  /* when the primaries are full */
-    TIER_BACKUP, /* when all the others are out or failing */
+    TIER_BACKUP, /* when no other is sound */
     TIER_COUNT,
 };
 
@@ -29,7 +30,9 @@ struct sched_terms {
     uint32_t percent; /* of that weight, for now; at least 1 */
     uint32_t position;
     enum tier tier;
-    bool out; /* down, drained or removed */
+    bool out;       /* down, drained or removed */
+    bool has_check; /* it stays sound while it is failing, until that puts it out */
+    bool paused;
 };
 
 struct sched_backend {
@@ -48,8 +51,13 @@ struct sched_backend {
 
 struct sched_tier {
     struct heap available;
-    uint64_t free_slots; /* of the available backends */
-    uint32_t sound;      /* neither out nor failing */
+    uint64_t free_slots;   /* of the available backends */
+    uint64_t paused_slots; /* free, but for a pause */
+    uint32_t sound;        /* backends that keep the next rank closed */
+
+    /* These leave out backends that are out or have a limit of 0. */
+    uint32_t awake;
+    uint32_t healthy;
 };
 
 struct ring_point {
@@ -67,11 +75,11 @@ struct sched_group {
     uint64_t slots; /* of the backends that are not out, backups aside */
     uint64_t clock; /* the latest turn that was taken */
     uint64_t picks;
-
-    /* These leave out backends that are out or have a limit of 0. */
-    uint32_t usable;
-    uint32_t awake;
+    uint64_t patient_until; /* till then, a failing backend may only be restarting */
+    uint32_t usable;        /* backends that are not out, and have a limit above 0 */
+    uint32_t awake;         /* of those, in the ranks that are open */
     uint32_t healthy;
+    bool gives_paused; /* a slot is taken ahead of its use, so a pause does not withhold it */
 
     struct ring_point *ring; /* made when first needed */
     size_t ring_size;
@@ -94,6 +102,8 @@ void group_wake_rested(struct sched_group *group, uint64_t now);
 bool group_is_open(const struct sched_group *group, enum tier tier, bool may_spill);
 /* How many could be taken now. */
 uint64_t group_free_slots(const struct sched_group *group, bool may_spill);
+/* The same, if no backend were paused. */
+uint64_t group_slots_after_pauses(const struct sched_group *group, bool may_spill);
 /* Takes a slot for this client, or returns NULL. */
 struct sched_backend *group_take(struct sched_group *group, uint64_t client, bool may_spill,
                                  uint64_t now);

@@ -28,7 +28,8 @@ struct sched_ticket {
     uint8_t level;
     uint8_t state;
     uint8_t failures;
-    bool has_share; /* it counts in `shares` */
+    bool has_share;     /* it counts in `shares` */
+    bool awaits_sorter; /* not ready, and in the scheduler's heap of such tickets */
 };
 
 struct queue_level {

@@ -2,11 +2,14 @@
 
 #include <sys/param.h>
 
+#include "base/memory.h"
+
 void sched_init(struct sched_service *service)
 {
     *service = (struct sched_service){.max_queue = UNLIMITED};
     group_init(&service->directors);
     group_init(&service->sorters);
+    service->sorters.gives_paused = true;
     queue_init(&service->queue);
 }
 
@@ -15,6 +18,7 @@ void sched_free(struct sched_service *service)
     group_free(&service->directors);
     group_free(&service->sorters);
     queue_free(&service->queue);
+    heap_free(&service->awaiting_sorter);
 }
 
 void sched_number(struct sched_service *service, struct sched_ticket *ticket, uint64_t now)
@@ -22,14 +26,9 @@ void sched_number(struct sched_service *service, struct sched_ticket *ticket, ui
     *ticket = (struct sched_ticket){.number = ++service->arrivals, .arrived = now};
 }
 
-static uint64_t slots_at_once(const struct sched_service *service)
-{
-    return group_free_slots(&service->directors, service->spill_after == 0);
-}
-
 bool sched_has_queue(const struct sched_service *service)
 {
-    return service->waiting > slots_at_once(service);
+    return service->waiting > group_free_slots(&service->directors, service->spill_after == 0);
 }
 
 static void begin_waiting(struct sched_service *service, struct sched_ticket *ticket)
@@ -53,7 +52,9 @@ enum refusal sched_admit(struct sched_service *service, struct sched_ticket *tic
     if (heavy && !group_free_slots(&service->sorters, false))
         return REFUSAL_SORTERS_FULL;
     /* Tickets that a free slot is about to take are not in the queue. */
-    if (service->waiting >= slots_at_once(service) + service->max_queue + service->slots_on_trial)
+    if (service->waiting >=
+        group_slots_after_pauses(&service->directors, service->spill_after == 0) +
+            service->max_queue + service->slots_on_trial)
         return REFUSAL_QUEUE_FULL;
     if (heavy)
         ticket->sorter = take_sorter(service, ticket, now);
@@ -62,15 +63,48 @@ enum refusal sched_admit(struct sched_service *service, struct sched_ticket *tic
     return ADMITTED;
 }
 
+static void stop_awaiting_sorter(struct sched_service *service, struct sched_ticket *ticket)
+{
+    if (ticket->awaits_sorter)
+        heap_remove(&service->awaiting_sorter, &ticket->node);
+    ticket->awaits_sorter = false;
+}
+
 void sched_set_ready(struct sched_service *service, struct sched_ticket *ticket, bool ready)
 {
+    stop_awaiting_sorter(service, ticket);
     if (ticket->state == TICKET_WAITING)
         queue_set_ready(&service->queue, ticket, ready);
 }
 
+void sched_review_sorters(struct sched_service *service)
+{
+    while (service->awaiting_sorter.count)
+        sched_set_ready(
+            service, CONTAINER_OF(heap_first(&service->awaiting_sorter), struct sched_ticket, node),
+            true);
+}
+
+/* Sets aside those whose sorter is paused, so that they hold up nobody else. */
+static struct sched_ticket *first_able(struct sched_service *service, uint64_t now)
+{
+    struct sched_ticket *ticket;
+
+    while ((ticket = queue_first(&service->queue)) && ticket->sorter &&
+           ticket->sorter->terms.paused) {
+        sched_change_sorter(service, ticket, now);
+        if (!ticket->sorter->terms.paused)
+            break;
+        queue_set_ready(&service->queue, ticket, false);
+        heap_put(&service->awaiting_sorter, &ticket->node, ticket->node.key);
+        ticket->awaits_sorter = true;
+    }
+    return ticket;
+}
+
 struct sched_ticket *sched_next(struct sched_service *service, uint64_t now)
 {
-    struct sched_ticket *ticket = queue_first(&service->queue);
+    struct sched_ticket *ticket = first_able(service, now);
 
     if (!ticket)
         return NULL;
@@ -119,6 +153,7 @@ void sched_adopt(struct sched_service *service, struct sched_ticket *ticket)
 
 void sched_release(struct sched_service *service, struct sched_ticket *ticket)
 {
+    stop_awaiting_sorter(service, ticket);
     if (ticket->state == TICKET_WAITING)
         queue_leave(&service->queue, ticket, false);
     service->waiting -= ticket->state == TICKET_WAITING;
@@ -127,6 +162,15 @@ void sched_release(struct sched_service *service, struct sched_ticket *ticket)
     group_add_running(ticket->sorter, -1);
     ticket->director = ticket->sorter = NULL;
     ticket->state = TICKET_IDLE;
+}
+
+void sched_put_back(struct sched_service *service, struct sched_ticket *ticket)
+{
+    group_add_running(ticket->director, -1);
+    ticket->director = NULL;
+    ticket->failures = MAX(ticket->failures, 1);
+    service->running--;
+    begin_waiting(service, ticket);
 }
 
 void sched_blame(struct sched_backend *backend, uint64_t now)
@@ -144,8 +188,7 @@ bool sched_fail(struct sched_service *service, struct sched_ticket *ticket,
     sched_blame(backend, now);
     sched_release(service, ticket);
     ticket->failures = MIN(ticket->failures + 1, SCHED_TRIES_MAX);
-    if ((!patient || backend == sorter) && !group->healthy &&
-        ticket->failures >= MIN(group->usable, SCHED_TRIES_MAX))
+    if (!patient && !group->healthy && ticket->failures >= MIN(group->usable, SCHED_TRIES_MAX))
         return false;
     if (sorter == backend) {
         sorter = take_sorter(service, ticket, now);

@@ -18,6 +18,7 @@ struct sched_service {
     struct sched_group directors;
     struct sched_group sorters;
     struct queue queue;
+    struct heap awaiting_sorter; /* waiters whose sorter is paused */
     uint64_t arrivals;
     uint32_t waiting;
     uint32_t running;
@@ -43,6 +44,8 @@ bool sched_has_queue(const struct sched_service *service);
 struct sched_ticket *sched_next(struct sched_service *service, uint64_t now);
 /* When time alone may let sched_next() find one, or UINT64_MAX. */
 uint64_t sched_next_change(const struct sched_service *service, uint64_t now);
+/* Call after a change to a sorter's terms. */
+void sched_review_sorters(struct sched_service *service);
 /* Moves the ticket's sorter slot to another sorter, if one has room. */
 void sched_change_sorter(struct sched_service *service, struct sched_ticket *ticket, uint64_t now);
 
@@ -51,12 +54,14 @@ void sched_adopt(struct sched_service *service, struct sched_ticket *ticket);
 /* Makes the ticket idle, from any state. */
 void sched_release(struct sched_service *service, struct sched_ticket *ticket);
 
+/* A running ticket could not connect, through no backend's fault, and waits in its old place. */
+void sched_put_back(struct sched_service *service, struct sched_ticket *ticket);
 /* The backend rests, and then gets only trials until one succeeds. */
 void sched_blame(struct sched_backend *backend, uint64_t now);
 /*
  * `backend`, one of the running ticket's two, did not take the connection. Returns true if the
  * ticket waits again in its old place, and false if it has run out of backends and is idle. A
- * `patient` ticket never runs out of directors.
+ * `patient` ticket waits for backends that are failing.
  */
 bool sched_fail(struct sched_service *service, struct sched_ticket *ticket,
                 struct sched_backend *backend, bool patient, uint64_t now);
