@@ -49,13 +49,15 @@ source_ports() {
     clients_answer own 2
     clients_answer c 12
 
-    # Now the relay has no port either.
-    clients_start none 1 "$GATEWAY:80"
-    wait_until clients_are none reset=1
-    service_is '.refused.backend_failed == 1'
+    # Now the relay has no port either, which is not the backend's fault.
+    clients_waiting none 1 "$GATEWAY:80"
+    wait_until daemon_logged 'web/a: clients wait.*no free source port'
     daemon_rests
+    service_is '.directors[0] | .health == "up" and .failures == 0'
+    clients_do own reset
+    wait_until clients_are none served=1
 
-    all_leave c
+    all_leave c none
     serves_on kernel 30
 }
 
@@ -120,8 +122,8 @@ leave_descriptors() {
     clients_served old 2 "$GATEWAY:80"
     clients_served warm 1 "$GATEWAY:81"
     leave_descriptors 1
-    clients_start half 3 "$GATEWAY:80"
-    wait_until clients_are half reset=3
+    clients_waiting half 3 "$GATEWAY:80"
+    wait_until daemon_logged 'web/a: clients wait.*Too many open files'
 
     leave_descriptors 0
     clients_waiting late 5 "$GATEWAY:80"
@@ -134,8 +136,9 @@ leave_descriptors() {
     prlimit --pid "$(daemon_pid)" --nofile=1024:
     wait_until clients_are late served=5
     reap question
-    service_is '.refused.no_descriptors == 3'
-    all_leave old warm late fast
+    wait_until clients_are half served=3
+    service_is '(.refused | add) == 0 and .directors[0].failures == 0'
+    all_leave half old warm late fast
     serves_on relay 20
 }
 

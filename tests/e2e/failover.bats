@@ -91,7 +91,7 @@ nobody_answers() {
 
 reset_acknowledges_the_syn() {
     use_lane kernel "$1"
-    service_start
+    service_start 'ConnectTimeout 200ms'
     prints 'RA 0 0' segment_answer 40000 S --seq 4294967295
     service_is '.open == 0 and .refused.backend_failed == 1'
 }

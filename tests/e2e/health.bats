@@ -66,7 +66,7 @@ load lib/policy
 failed_connects_count() {
     use_lane "$@"
     directors_start 'Check tcp;CheckInterval 1h;MultiMax 5' a 'spare Backup'
-    wait_until server_has a accepted=1 open=0
+    wait_until status_is '.services[0].directors[].health == "up"'
     crash a
     clients_served c 3 "$GATEWAY:80" --threads 1
     prints 'spare spare spare' served_by c
@@ -115,8 +115,8 @@ down_resets() {
 @test "OnDown reset resets both ends: relay" { down_resets relay 6; }
 
 checks_stay_within() {
-    server_start a 8000
-    service_start 'Check tcp' 'CheckInterval 10ms' "$1 2"
+    http_server_start a 8000
+    service_start 'Check http /' 'CheckInterval 10ms' "$1 2"
     churn "$GATEWAY:80" --count 50 --threads 8 --hold-ms 10
     churn_is '.errors == 0'
     server_has a peak=2
@@ -133,9 +133,9 @@ checks_among_clients() {
 @test "checks go on under overload, and never pass TotalMultiMax" { checks_stay_within TotalMultiMax; }
 
 hung_and_full() {
-    use_lane "$@"
-    server_start a 8000
-    service_start 'MultiMax 2' 'Check tcp' "${QUICK_CHECKS[@]}"
+    use_lane "$1" "$2"
+    http_server_start a 8000
+    service_start 'MultiMax 2' "Check $3" "${QUICK_CHECKS[@]}"
     clients_served c 2 "$GATEWAY:80"
     # Until then the clients may have spoken last, which looks like a hang.
     clients_answer c 2
@@ -145,14 +145,15 @@ hung_and_full() {
     signal a STOP
     clients_do c ping
     wait_until backend_is a '.health == "down" and (.health_detail | test("CheckStall"))'
+    stays 300 backend_is a '.health == "down"'
 
     signal a CONT
     wait_until backend_is a '.health == "up"'
     server_has a peak=2
 }
 
-@test "a full backend is up while it is idle, and down when it hangs: kernel" { hung_and_full kernel 4; }
-@test "a full backend is up while it is idle, and down when it hangs: relay" { hung_and_full relay 6; }
+@test "a full backend is up while it is idle, and down when it hangs: kernel" { hung_and_full kernel 4 tcp; }
+@test "a full backend is up while it is idle, and down when it hangs: relay" { hung_and_full relay 6 'http /'; }
 
 @test "SlowStart ramps the limit of a backend that comes back" {
     server_start a 8000
@@ -191,4 +192,13 @@ hung_and_full() {
     daemon_takeover
     wait_until prints 2 kernel_counter backend TcpPassiveOpens
     prints 1 sockets backend state established
+}
+
+@test "by default, a backend that is full of unanswered requests stays up" {
+    server_start a 8000
+    service_start 'MultiMax 2' 'Check tcp' "${QUICK_CHECKS[@]}"
+    clients_served c 2 "$GATEWAY:80"
+    signal a STOP
+    clients_do c ping
+    stays 300 backend_is a '.health == "up" and .check_stall_ms == "unlimited"'
 }

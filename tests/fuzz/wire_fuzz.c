@@ -48,6 +48,20 @@ static void check_dns_answer(const char *bytes, size_t size)
         assert(size >= (size_t)query_size && memcmp(bytes, query, NS_INT16SZ) == 0);
 }
 
+/* However the bytes are split, the reply is the same. */
+static void check_reply(bool http, const char *bytes, size_t size)
+{
+    struct reply whole = {0};
+    struct reply pieces = {0};
+    bool complete = reply_add(&whole, http, bytes, size);
+    bool pieces_complete = false;
+
+    for (size_t i = 0; i < size && !pieces_complete; i++)
+        pieces_complete = reply_add(&pieces, http, bytes + i, 1);
+    assert(complete == pieces_complete && whole.size == pieces.size && whole.size <= REPLY_MAX);
+    assert(memcmp(whole.line, pieces.line, whole.size) == 0 && !(complete && whole.in_interim));
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     const char *bytes = (const char *)data;
@@ -57,6 +71,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     assert(status >= -1 && status <= 999);
     agent_reply_apply(bytes, size, &advice);
     assert(advice.percent <= 1000 && advice.mode <= AGENT_MAINT);
+    check_reply(false, bytes, size);
+    check_reply(true, bytes, size);
     check_proxy_header(bytes, size);
     check_dns_answer(bytes, size);
     return 0;

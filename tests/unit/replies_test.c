@@ -63,11 +63,42 @@ static void status_lines(void **state)
             fail_msg("wrong status for '%s'", lines[i].line);
 }
 
+static void replies_end_where_they_should(void **state)
+{
+    static const struct {
+        bool http;
+        const char *bytes;
+        const char *line; /* NULL: it is not complete */
+    } replies[] = {
+        {false, "drain\r", "drain"},
+        {false, "drain\nup\n", "drain"},
+        {false, "drain", NULL},
+        {true, "HTTP/1.1 200 OK\r\nA: b\r\n", "HTTP/1.1 200 OK"},
+        {true, "HTTP/1.1 101 Switching\r\n", "HTTP/1.1 101 Switching"},
+        {true, "HTTP/1.1 103 Hints\r\nHTTP/1.1 200 OK\r\n", NULL},
+        {true, "HTTP/1.1 100\n\nHTTP/1.1 103\r\nLink: a\r\n\r\nHTTP/1.1 503\r\n", "HTTP/1.1 503"},
+    };
+
+    (void)state;
+    for (size_t i = 0; i < ARRAY_SIZE(replies); i++) {
+        struct reply reply = {0};
+        bool complete =
+            reply_add(&reply, replies[i].http, replies[i].bytes, strlen(replies[i].bytes));
+
+        assert_int_equal(complete, replies[i].line != NULL);
+        if (replies[i].line) {
+            assert_int_equal(reply.size, strlen(replies[i].line));
+            assert_memory_equal(reply.line, replies[i].line, reply.size);
+        }
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_line_changes_only_what_it_names),
         cmocka_unit_test(status_lines),
+        cmocka_unit_test(replies_end_where_they_should),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,5 +1,6 @@
 #include "conductor/admission.h"
 
+#include <errno.h>
 #include <sys/param.h>
 #include <unistd.h>
 
@@ -16,6 +17,7 @@
 #include "conductor/reports.h"
 #include "conductor/service.h"
 #include "conductor/ticket.h"
+#include "health/backoff.h"
 #include "health/fitness.h"
 #include "kernel/arrival.h"
 #include "sched/ring.h"
@@ -352,13 +354,10 @@ void admission_on_accept(const struct listener *listener, int fd, const struct t
         admission_on_known_client(ticket);
 }
 
-void admission_retry(struct ticket *ticket, const char *cause)
+static void blame_and_retry(struct ticket *ticket, const char *cause, bool patient)
 {
     struct service *service = ticket->service;
     struct backend *backend = ticket_target(ticket);
-
-    /* Checks will take the backend out, and bring it back, so its clients may as well wait. */
-    bool patient = fitness_counts_connects(backend);
 
     ticket_enter(ticket, waiting_phase(ticket), NEVER);
 
@@ -372,6 +371,70 @@ void admission_retry(struct ticket *ticket, const char *cause)
         admission_refuse(ticket, REFUSAL_BACKEND_FAILED);
 }
 
+void admission_retry(struct ticket *ticket, const char *cause)
+{
+    blame_and_retry(ticket, cause,
+                    backoff_after_failure(ticket_target(ticket), ticket->service->conductor->now));
+}
+
+static void retry_without_blame(struct ticket *ticket)
+{
+    struct service *service = ticket->service;
+
+    ticket_enter(ticket, waiting_phase(ticket), NEVER);
+    sched_put_back(&service->sched, &ticket->sched);
+    if (service->conductor->stopping)
+        admission_turn_away(ticket, ENDING_STOPPED);
+    else if (service->conductor->now >= queue_deadline(ticket))
+        admission_refuse(ticket, REFUSAL_QUEUE_TIMEOUT);
+    else
+        admission_wait(ticket);
+}
+
+/* A full accept queue turns connects away, which is a fault only if none gets in for so long. */
+static void retry_unaccepted(struct ticket *ticket, uint64_t since)
+{
+    struct backend *backend = ticket_target(ticket);
+    struct service *service = ticket->service;
+
+    if (backend->fitness.connects.succeeded_at > since ||
+        service->conductor->now < since + service->config->connect_timeout) {
+        backoff_after_busy(backend);
+        retry_without_blame(ticket);
+    } else {
+        blame_and_retry(ticket, "did not answer within ConnectTimeout",
+                        backoff_after_failure(backend, since));
+    }
+}
+
+void admission_connect_timed_out(struct ticket *ticket)
+{
+    uint64_t now = ticket->service->conductor->now;
+
+    if (now > ticket->timer.node.key + LATE_TIMER_MS)
+        retry_without_blame(ticket);
+    else
+        retry_unaccepted(ticket, now - MIN(now, ticket->service->config->connect_timeout));
+}
+
+void admission_connect_failed(struct ticket *ticket, int error)
+{
+    struct backend *backend = ticket_target(ticket);
+    struct connect_history *connects = &backend->fitness.connects;
+
+    if (error == -EBUSY) {
+        if (!connects->busy_since)
+            connects->busy_since = ticket->service->conductor->now;
+        retry_unaccepted(ticket, connects->busy_since);
+    } else if (path_is_short_of_resources(backend, error)) {
+        backoff_after_shortage(backend, error);
+        retry_without_blame(ticket);
+    } else {
+        admission_retry(ticket,
+                        error == -ECONNREFUSED ? "refused the connection" : "is unreachable");
+    }
+}
+
 static void serve(struct ticket *ticket)
 {
     struct service *service = ticket->service;
@@ -382,8 +445,16 @@ static void serve(struct ticket *ticket)
         histogram_add(&service->totals.waits, ticket->waited);
     if (sorter && sorter->sched.terms.out)
         sched_change_sorter(&service->sched, &ticket->sched, service->conductor->now);
-    if (path_of(ticket_target(ticket))->loops)
-        admission_retry(ticket, "is this service's own address");
+
+    struct backend *target = ticket_target(ticket);
+
+    /* Only a sorter can be either: it was chosen when the ticket arrived. */
+    if (target->sched.terms.paused)
+        retry_without_blame(ticket);
+    else if (fitness_is_down(target))
+        admission_refuse(ticket, REFUSAL_BACKEND_FAILED);
+    else if (path_of(target)->loops)
+        blame_and_retry(ticket, "is this service's own address", false);
     else if (ticket_is_session(ticket))
         session_start(ticket);
     else if (ticket->relay)

@@ -21,8 +21,12 @@ void admission_hand_back(struct ticket *ticket, enum detour why);
 void admission_turn_away(struct ticket *ticket, enum ending ending);
 void admission_refuse(struct ticket *ticket, enum refusal refusal);
 void admission_abandon(struct ticket *ticket);
-/* The ticket's backend did not take it, so it waits for another, or is refused. */
+/* The ticket's backend did not take it, so it waits for one that does, or is refused. */
 void admission_retry(struct ticket *ticket, const char *cause);
+/* The same, but these first judge whether the backend is to blame. `error` is -errno. */
+void admission_connect_failed(struct ticket *ticket, int error);
+/* From the ticket's timer. */
+void admission_connect_timed_out(struct ticket *ticket);
 /* Sets the timer of a ticket that is waiting, as its service's settings now have it. */
 void admission_wait(struct ticket *ticket);
 

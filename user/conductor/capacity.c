@@ -12,11 +12,19 @@
 #define RAMP_STEPS 50
 #define TUNER_TICK_MS 1000
 
+/* A director's name keeps its rank until its first lookup ends, so that no Backup serves. */
+static bool awaits_address(const struct backend *backend)
+{
+    return backend_is_host_name(backend) && !backend->key.sorter && !backend->answer.count &&
+           !backend->fitness.detail[0];
+}
+
 static bool is_out(const struct backend *backend)
 {
     const struct agent_advice *advice = &backend->advice;
 
-    return backend->standing != STANDING_ACTIVE || backend_is_host_name(backend) ||
+    return backend->standing != STANDING_ACTIVE ||
+           (backend_is_host_name(backend) && !awaits_address(backend)) ||
            fitness_is_down(backend) || advice->mode != AGENT_READY || advice->percent == 0;
 }
 
@@ -58,7 +66,9 @@ static struct sched_terms terms_of(const struct backend *backend, uint64_t now)
         .tier = config->backup  ? TIER_BACKUP
                 : config->spill ? TIER_SPILL
                                 : TIER_PRIMARY,
-        .out = is_out(backend)};
+        .out = is_out(backend),
+        .has_check = backend->check != NULL,
+        .paused = !is_out(backend) && (fitness_is_paused(backend) || awaits_address(backend))};
 
     if (backend->ramp_start && terms.limit == UNLIMITED)
         terms.percent = ramped(terms.percent, now - backend->ramp_start, config->slow_start);
@@ -108,11 +118,15 @@ void capacity_publish(struct backend *backend)
         backend->ramp_start = 0;
     if (backend->ramp_start)
         next = MIN(next, now + howmany(slow_start, RAMP_STEPS));
+    if (now < backend->fitness.connects.paused_until)
+        next = MIN(next, backend->fitness.connects.paused_until);
     follow_tuner(backend, now);
     /* UDP sessions leave a backend that is out of use. */
     if (!backend->sched.terms.out && is_out(backend) && backend->service->session_count)
         sweep_request(conductor, SWEEP_RETIME);
     group_set_terms(&backend->sched, terms_of(backend, now));
+    if (backend->key.sorter)
+        sched_review_sorters(&backend->service->sched);
     backend->timer.fire = on_timer;
     if (!timer_is_set(&backend->timer) || next < backend->timer.node.key)
         timer_set(&conductor->timers, &backend->timer, next);

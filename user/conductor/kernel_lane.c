@@ -12,6 +12,8 @@
 #define FIRST_RESEND_MS 250
 #define RESEND_DOUBLINGS_MAX 4
 #define BOUNCES_MAX 8
+/* A SYN that has so few hops left, and is refused, has likely gone round a loop of gateways. */
+#define LOOP_TTL 8
 
 /* A local client's packets go on crossing netfilter, and need their entry. */
 void kernel_lane_untrack(struct conductor *conductor, const struct tuple *client, struct way way)
@@ -220,7 +222,7 @@ void kernel_lane_on_connect_timer(struct ticket *ticket)
     } else if (blocked) {
         admission_hand_back(ticket, DETOUR_BLOCKED);
     } else if (expired) {
-        admission_retry(ticket, "did not answer within ConnectTimeout");
+        admission_connect_timed_out(ticket);
     } else {
         ticket->service->totals.port_retries++;
         launch_from_new_port(ticket);
@@ -260,5 +262,6 @@ void kernel_lane_on_answer(struct ticket *ticket, const struct tuple *back,
         return;
     }
     give_port_back(ticket);
+    ticket_target(ticket)->fitness.connects.loops |= ticket->opening->syn.ttl <= LOOP_TTL;
     admission_retry(ticket, "refused the connection, or is unreachable");
 }

@@ -181,3 +181,12 @@ bool path_destination(struct backend *backend, struct destination *destination)
                                         backend->path.binds && source ? &source->address : NULL};
     return source || !backend->path.binds;
 }
+
+bool path_is_short_of_resources(struct backend *backend, int error)
+{
+    /* A host with no address of the backend's family has no way to it, and will not soon have. */
+    bool no_way =
+        error == -EADDRNOTAVAIL && !path_of(backend)->source_count && !backend->config.source_count;
+
+    return relay_is_short_of_resources(error) && !no_way;
+}

@@ -16,3 +16,6 @@ bool path_destination(struct backend *backend, struct destination *destination);
 
 /* Whether a connection to this endpoint of the host would reach the service itself. */
 bool path_is_own(const struct service_config *service, const struct endpoint *local);
+/* Whether a connect's -errno is the gateway's own trouble, for which the backend is not to blame.
+ */
+bool path_is_short_of_resources(struct backend *backend, int error);

@@ -12,7 +12,8 @@
 void relay_lane_on_dial_timer(struct ticket *ticket)
 {
     relay_cancel_connect(ticket->relay);
-    admission_retry(ticket, "did not answer within ConnectTimeout");
+    ticket->opening->queued = true;
+    admission_connect_timed_out(ticket);
 }
 
 static bool has_left(const struct ticket *ticket)
@@ -31,18 +32,12 @@ void relay_lane_start(struct ticket *ticket)
         admission_abandon(ticket);
         return;
     }
-    if (!path_destination(backend, &destination)) {
-        admission_retry(ticket, "has no Source address that is on this host");
-        return;
-    }
 
-    int error = relay_connect(ticket->relay, &destination);
+    int error = path_destination(backend, &destination) ? relay_connect(ticket->relay, &destination)
+                                                        : -EADDRNOTAVAIL;
 
-    if (relay_is_short_of_resources(error))
-        admission_refuse(ticket, REFUSAL_NO_DESCRIPTORS);
-    else if (error)
-        admission_retry(ticket,
-                        error == -EADDRNOTAVAIL ? "has no free source port" : "is unreachable");
+    if (error)
+        admission_connect_failed(ticket, error);
     else
         ticket_enter(ticket, PHASE_DIALING,
                      service->conductor->now + service->config->connect_timeout + 1);
@@ -78,7 +73,7 @@ void relay_lane_on_news(void *owner, enum relay_news news)
         break;
     case RELAY_CONNECT_FAILED:
         ticket->opening->queued = true;
-        admission_retry(ticket, "refused the connection, or is unreachable");
+        admission_connect_failed(ticket, relay_connect_error(ticket->relay));
         break;
     default:
         relay_watch_on_news(ticket, news);

@@ -53,6 +53,8 @@ static enum health health_of(const struct backend *backend)
         return HEALTH_UNRESOLVED;
     if (fitness_is_down(backend))
         return HEALTH_DOWN;
+    if (fitness_awaits_check(backend) && !backend->fitness.too_full)
+        return HEALTH_CHECKING;
     return backend->sched.failing ? HEALTH_FAILING : HEALTH_UP;
 }
 

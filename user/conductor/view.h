@@ -37,6 +37,7 @@ enum health {
     HEALTH_FAILING, /* its last connection failed, and it gets only trials */
     HEALTH_DOWN,    /* by its checks or its agent */
     HEALTH_UNRESOLVED,
+    HEALTH_CHECKING, /* its check has had no result yet */
 };
 
 enum agent_mode {
@@ -117,7 +118,7 @@ struct view {
     const char *ebpf_error;   /* why not, or NULL */
     const char *config_error; /* why the last good configuration is in force, or NULL */
     bool config_fallback;     /* whether it is */
-    bool draining; /* also while it stops */
+    bool draining;            /* also while it stops */
     uint32_t open;
     uint32_t max_flows; /* in force, which may not be the configured value */
     uint32_t flows;

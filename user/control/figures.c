@@ -25,6 +25,7 @@ const struct reason health_states[] = {
     [HEALTH_FAILING] = {.name = "failing"},
     [HEALTH_DOWN] = {.name = "down"},
     [HEALTH_UNRESOLVED] = {.name = "unresolved"},
+    [HEALTH_CHECKING] = {.name = "checking"},
 };
 
 const struct reason modes[] = {

@@ -20,20 +20,21 @@ static void on_due(struct probe *probe)
 
     probe_start(probe,
                 (struct probe_exchange){config->agent_port, request, strlen(request), PROBE_LINE,
-                                        MAX(config->agent_interval, TIMEOUT_MS_LEAST)});
+                                        MAX(config->agent_interval, TIMEOUT_MS_LEAST), PROXY_NONE});
 }
 
 /* An agent that does not answer says nothing about the backend: that is what checks are for. */
-static void on_result(struct probe *probe, const char *line, size_t size, const char *fault)
+static void on_result(struct probe *probe, enum probe_outcome outcome, const char *fault)
 {
     static const char *const modes[] = {
         [AGENT_READY] = "ready", [AGENT_DRAIN] = "drain", [AGENT_MAINT] = "maint"};
     struct backend *backend = probe->backend;
     struct agent_advice before = backend->advice;
 
-    if (fault)
+    (void)fault;
+    if (outcome != PROBE_ANSWERED)
         return;
-    agent_reply_apply(line, size, &backend->advice);
+    agent_reply_apply(probe->reply.line, probe->reply.size, &backend->advice);
     if (backend->advice.mode != before.mode)
         backend_announce(backend, "its agent says %s", modes[backend->advice.mode]);
     if (backend->advice.down != before.down) {

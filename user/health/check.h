@@ -1,4 +1,7 @@
-/* Active checks. One on the backend's own port is a connection like any other, and needs a slot. */
+/*
+ * Active checks. `Check tcp` never finishes its handshake. Any other on the backend's own port is a
+ * connection like a client's, and needs a slot; while it has none, such a handshake stands in.
+ */
 #pragma once
 
 #include "conductor/model.h"

@@ -15,10 +15,29 @@ bool fitness_is_down(const struct backend *backend)
     return backend->fitness.down || backend->advice.down;
 }
 
+bool fitness_awaits_check(const struct backend *backend)
+{
+    return backend->check && !backend->fitness.checked && !backend->fitness.down;
+}
+
+bool fitness_is_paused(const struct backend *backend)
+{
+    return fitness_awaits_check(backend) ||
+           backend->service->conductor->now < backend->fitness.connects.paused_until;
+}
+
+static void forgive(struct backend *backend)
+{
+    struct connect_history *connects = &backend->fitness.connects;
+
+    *connects = (struct connect_history){.succeeded_at = connects->succeeded_at};
+    sched_succeed(&backend->sched);
+}
+
 void fitness_changed(struct backend *backend)
 {
     if (!fitness_is_down(backend))
-        sched_succeed(&backend->sched);
+        forgive(backend);
     else if (backend->config.on_down == ON_DOWN_RESET)
         sweep_request(backend->service->conductor, SWEEP_HEALTH);
     capacity_publish(backend);
@@ -36,31 +55,91 @@ static void set_down(struct backend *backend, bool down)
     if (fitness->down == down)
         return;
     fitness->down = down;
-    fitness->hung = false;
-    fitness->streak = fitness->failed_connects = 0;
+    fitness->hung = fitness->unreachable = false;
+    fitness->streak = fitness->handshake_streak = fitness->failed_connects = 0;
     backend->failure_logged = false;
     backend_announce(backend, "%s%s", down ? "down: " : "up", fitness->detail);
     fitness_changed(backend);
 }
 
-void fitness_checked(struct backend *backend, const char *fault)
+static void set_unreachable(struct backend *backend, const char *fault)
+{
+    note_fault(backend, fault);
+    set_down(backend, true);
+    backend->fitness.unreachable = true;
+}
+
+/* Adds a result to a streak. True if the backend's state must now change. */
+static bool completes(const struct backend *backend, uint32_t *streak, bool failed)
+{
+    const struct fitness *fitness = &backend->fitness;
+
+    *streak = failed == fitness->down ? 0 : *streak + 1;
+    return *streak >= (fitness->down ? backend->config.check_rise : backend->config.check_fall) ||
+           (fitness_awaits_check(backend) && failed && !fitness->too_full);
+}
+
+void fitness_checked(struct backend *backend, const char *fault, bool connected)
 {
     struct fitness *fitness = &backend->fitness;
-    uint32_t needed = fitness->down ? backend->config.check_rise : backend->config.check_fall;
     bool failed = fault != NULL;
+    bool first = !fitness->checked;
 
     note_fault(backend, fault);
     fitness->hung &= !failed;
     fitness->checks_failed += failed;
-    fitness->streak = failed == fitness->down ? 0 : fitness->streak + 1;
-    if (fitness->streak >= needed || (failed && !fitness->checked))
-        set_down(backend, failed);
+    fitness->too_full = false;
+    if (connected && failed)
+        fitness->unreachable = false;
+    else if (connected)
+        fitness->handshake_streak = 0;
+
+    bool changes = completes(backend, &fitness->streak, failed);
+
     fitness->checked = true;
+    if (changes && failed && !connected)
+        set_unreachable(backend, fault);
+    else if (changes)
+        set_down(backend, failed);
+    else if (first)
+        capacity_publish(backend);
 }
 
-bool fitness_counts_connects(const struct backend *backend)
+void fitness_handshake_checked(struct backend *backend, const char *fault)
 {
-    return backend->check && backend->config.check_passive;
+    struct fitness *fitness = &backend->fitness;
+
+    fitness->checks_failed += fault != NULL;
+    if (fitness->down && !fitness->unreachable)
+        return;
+    if (fault || !fitness->streak || fitness->down)
+        note_fault(backend, fault);
+
+    bool changes = completes(backend, &fitness->handshake_streak, fault != NULL);
+
+    if (changes && fault) {
+        set_unreachable(backend, fault);
+    } else if (changes) {
+        fitness->checked = false;
+        set_down(backend, false);
+    }
+    fitness->too_full |= !fault && fitness_awaits_check(backend);
+}
+
+/* Clients fail in bursts, and one moment's trouble must count once, however many met it. */
+static void count_failed_connect(struct backend *backend, const char *cause)
+{
+    struct fitness *fitness = &backend->fitness;
+    const struct backend_config *config = &backend->config;
+    uint64_t now = backend->service->conductor->now;
+
+    if (!backend->check || !config->check_passive || fitness->down ||
+        (fitness->failed_connects &&
+         now < fitness->connects.counted_at + MIN(config->check_interval, SCHED_REST_MS)))
+        return;
+    fitness->connects.counted_at = now;
+    if (++fitness->failed_connects >= config->check_fall)
+        set_unreachable(backend, cause);
 }
 
 void fitness_connect_failed(struct backend *backend, const char *cause)
@@ -77,23 +156,23 @@ void fitness_connect_failed(struct backend *backend, const char *cause)
                  cause);
     }
     capacity_note_end(backend, 0, false);
-    if (fitness_counts_connects(backend) && !backend->fitness.down &&
-        ++backend->fitness.failed_connects >= config->check_fall) {
-        note_fault(backend, cause);
-        set_down(backend, true);
-    }
+    count_failed_connect(backend, cause);
 }
 
 void fitness_connect_succeeded(struct backend *backend)
 {
-    backend->fitness.failed_connects = 0;
+    struct fitness *fitness = &backend->fitness;
+
+    fitness->failed_connects = 0;
+    fitness->connects.busy_since = 0;
+    fitness->connects.succeeded_at = backend->service->conductor->now;
     if (!backend->sched.failing)
         return;
     if (backend->failure_logged)
         backend_announce(backend, "takes connections again");
     backend->failure_logged = false;
-    sched_succeed(&backend->sched);
-    service_unsettle(backend->service);
+    forgive(backend);
+    capacity_publish(backend);
 }
 
 void fitness_look_for_hang(struct backend *backend)

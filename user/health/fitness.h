@@ -7,11 +7,18 @@ bool fitness_is_down(const struct backend *backend);
 /* After fitness_is_down() may have changed. */
 void fitness_changed(struct backend *backend);
 
-/* `fault` is NULL for a check that passed. */
-void fitness_checked(struct backend *backend, const char *fault);
+/* Whether its clients must wait: for its check's first result, or after a failure. */
+bool fitness_is_paused(const struct backend *backend);
+bool fitness_awaits_check(const struct backend *backend);
 
-/* Whether failed connects can put it down. */
-bool fitness_counts_connects(const struct backend *backend);
+/* `fault` is NULL for a check that passed. `connected`: the backend took its connection. */
+void fitness_checked(struct backend *backend, const char *fault, bool connected);
+/*
+ * The result of a handshake that stood in for a check without a slot. It can put the backend down,
+ * but undo only what failed connects did, and the real check must then pass before any client goes.
+ */
+void fitness_handshake_checked(struct backend *backend, const char *fault);
+
 void fitness_connect_failed(struct backend *backend, const char *cause);
 void fitness_connect_succeeded(struct backend *backend);
 

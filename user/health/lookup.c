@@ -5,6 +5,7 @@
 
 #include "base/memory.h"
 #include "conductor/backend.h"
+#include "conductor/capacity.h"
 #include "conductor/roster.h"
 
 #define POLL_MS_MOST 100
@@ -147,6 +148,7 @@ static void on_answered(struct lookup *lookup, int result)
         take_answer(backend, answer);
     else
         free(answer.addresses);
+    capacity_publish(backend);
 }
 
 static void on_timer(struct timer *timer)

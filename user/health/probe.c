@@ -8,9 +8,13 @@
 #include "base/socket.h"
 #include "conductor/conductor.h"
 #include "conductor/path.h"
+#include "net/half_open.h"
+#include "relay/proxy_header.h"
 
-#define STARTS_PER_MS 4
+#define STARTS_PER_MS 8
 #define CLOSE_PATIENCE_MS 500
+#define POLL_MS_MOST 50
+#define DATAGRAM_TRIES 5
 
 static struct conductor *conductor_of(const struct probe *probe)
 {
@@ -22,11 +26,42 @@ static void set_timer(struct probe *probe, uint64_t delay)
     timer_set(&conductor_of(probe)->timers, &probe->timer, conductor_of(probe)->now + delay);
 }
 
+static struct tuple ends_of(const struct probe *probe)
+{
+    union socket_address near = {0};
+    socklen_t size = sizeof(near);
+
+    getsockname(probe->fd, &near.any, &size);
+
+    struct endpoint local = endpoint_from_socket(&near);
+
+    return (struct tuple){probe->server.address, local.address, probe->server.port, local.port,
+                          IPPROTO_TCP};
+}
+
+static bool has_syn_ack(const struct probe *probe)
+{
+    return probe->stage == PROBE_CONNECTING && probe->exchange.wants == PROBE_SYN_ACK &&
+           half_open_was_answered(probe->fd);
+}
+
+/* Our socket never saw the SYN-ACK, so closing it would leave the server waiting for an ACK. */
+static void reset_half_open(const struct probe *probe)
+{
+    struct tuple ends = ends_of(probe);
+    struct bare_segment reset = {.flags = FLAG_RST};
+
+    if (half_open_next_sequence(probe->fd, &reset.seq))
+        inject_segment_through_output(&ends, 0, reset);
+}
+
 static void hang_up(struct probe *probe)
 {
     if (probe->event)
         event_free(probe->event);
-    if (probe->stage != PROBE_IDLE)
+    if (has_syn_ack(probe))
+        reset_half_open(probe);
+    if (probe->stage > PROBE_DIALING)
         close(probe->fd);
     free(probe->request);
     probe->request = NULL;
@@ -40,80 +75,129 @@ void probe_finish(struct probe *probe)
     probe->role->on_over(probe);
 }
 
-static void fail(struct probe *probe, const char *fault)
+static void conclude(struct probe *probe, enum probe_outcome outcome, const char *fault)
 {
-    probe->role->on_result(probe, NULL, 0, fault);
+    probe->role->on_result(probe, outcome, fault);
     probe_finish(probe);
+}
+
+static void fail(struct probe *probe, int error)
+{
+    /* These two come from a backend that took the connection and has ended it already. */
+    bool connected = probe->stage == PROBE_READING || error == -ECONNRESET || error == -EPIPE;
+    enum probe_outcome outcome = connected ? PROBE_UNANSWERED : PROBE_REFUSED;
+
+    conclude(probe, path_is_short_of_resources(probe->backend, error) ? PROBE_SKIPPED : outcome,
+             strerror(-error));
 }
 
 /* The backend counts the connection until it has closed its end, and logs a reset as an error. */
 static void succeed(struct probe *probe)
 {
-    probe->role->on_result(probe, probe->line, probe->size, NULL);
+    probe->role->on_result(probe, PROBE_ANSWERED, NULL);
     probe->stage = PROBE_CLOSING;
     shutdown(probe->fd, SHUT_WR);
     set_timer(probe, CLOSE_PATIENCE_MS);
 }
 
+static uint64_t deadline_of(const struct probe *probe)
+{
+    return probe->began + probe->exchange.timeout + 1;
+}
+
+/* No event tells of a SYN-ACK that was dropped, or of room in a Unix socket's queue. */
+static void set_next_look(struct probe *probe)
+{
+    uint64_t now = conductor_of(probe)->now;
+    uint64_t delay = deadline_of(probe) - now;
+
+    if (probe->exchange.wants == PROBE_DATAGRAM)
+        delay = MIN(delay, probe->exchange.timeout / DATAGRAM_TRIES + 1);
+    else if (probe->exchange.wants == PROBE_SYN_ACK || probe->stage == PROBE_DIALING)
+        delay = MIN(delay, MIN((now - probe->began) / 2 + 1, POLL_MS_MOST));
+    set_timer(probe, delay);
+}
+
 static void on_event(evutil_socket_t fd, short what, void *context);
 
-static void await(struct probe *probe, short what)
+static void await(struct probe *probe, enum probe_stage stage, short what)
 {
     if (probe->event)
         event_free(probe->event);
+    probe->stage = stage;
     probe->event = event_new(conductor_of(probe)->base, probe->fd, what, on_event, probe);
-    if (probe->event)
-        event_add(probe->event, NULL);
+    if (!probe->event || event_add(probe->event, NULL))
+        fail(probe, -ENOMEM);
+}
+
+/* Version 2 has a command for the gateway's own connections. Version 1 wants their real ends. */
+static size_t write_proxy_header(const struct probe *probe, char *header)
+{
+    if (probe->exchange.proxy != PROXY_V1 || probe->backend->config.socket_path)
+        return proxy_header_write(probe->exchange.proxy, NULL, header);
+
+    struct tuple ends = ends_of(probe);
+    struct tuple as_client = {ends.local, ends.remote, ends.local_port, ends.remote_port,
+                              IPPROTO_TCP};
+
+    return proxy_header_write(PROXY_V1, &as_client, header);
+}
+
+static int send_request(const struct probe *probe)
+{
+    char header[PROXY_HEADER_WRITE_MAX];
+    struct iovec parts[] = {{header, write_proxy_header(probe, header)},
+                            {probe->request, probe->exchange.request_size}};
+    struct msghdr message = {.msg_iov = parts, .msg_iovlen = ARRAY_SIZE(parts)};
+
+    if (!probe->exchange.request_size)
+        return 0;
+    return sendmsg(probe->fd, &message, MSG_NOSIGNAL) < 0 ? -errno : 0;
 }
 
 static void on_connected(struct probe *probe)
 {
-    int error = 0;
-    socklen_t size = sizeof(error);
+    int pending = 0;
+    socklen_t size = sizeof(pending);
 
-    getsockopt(probe->fd, SOL_SOCKET, SO_ERROR, &error, &size);
-    if (!error && probe->request_size &&
-        send(probe->fd, probe->request, probe->request_size, MSG_NOSIGNAL) < 0)
-        error = errno;
-    if (error) {
-        fail(probe, strerror(error));
-        return;
-    }
-    probe->stage = PROBE_READING;
-    await(probe, EV_READ | EV_PERSIST);
-    if (probe->wants == PROBE_NOTHING)
-        succeed(probe);
+    getsockopt(probe->fd, SOL_SOCKET, SO_ERROR, &pending, &size);
+
+    int error = pending ? -pending : send_request(probe);
+
+    if (error)
+        fail(probe, error);
+    else if (probe->exchange.wants == PROBE_SYN_ACK)
+        conclude(probe, PROBE_ANSWERED, NULL);
+    else
+        await(probe, PROBE_READING, EV_READ | EV_PERSIST);
 }
 
 static void read_line(struct probe *probe)
 {
-    ssize_t got = recv(probe->fd, probe->line + probe->size, sizeof(probe->line) - probe->size, 0);
+    struct reply *reply = &probe->reply;
+    char bytes[REPLY_MAX];
+    ssize_t got = recv(probe->fd, bytes, sizeof(bytes), 0);
 
     if (got < 0 && errno == EAGAIN)
         return;
-    if (got <= 0 && probe->size == 0) {
-        fail(probe, got ? strerror(errno) : "closed without an answer");
-        return;
-    }
-    probe->size += (size_t)MAX(got, 0);
-
-    const char *end = memchr(probe->line, '\n', probe->size);
-
-    if (end)
-        probe->size = (size_t)(end - probe->line);
-    if (end || got <= 0 || probe->size == sizeof(probe->line))
+    if (got > 0 ? reply_add(reply, probe->exchange.wants == PROBE_HTTP_STATUS, bytes, (size_t)got)
+                : reply->size && !reply->in_interim)
         succeed(probe);
+    else if (got < 0)
+        fail(probe, -errno);
+    else if (got == 0)
+        conclude(probe, PROBE_UNANSWERED, "closed without an answer");
 }
 
 static void read_datagram(struct probe *probe)
 {
-    ssize_t got = recv(probe->fd, probe->line, sizeof(probe->line), 0);
+    ssize_t got = recv(probe->fd, probe->reply.line, sizeof(probe->reply.line), 0);
 
     if (got >= 0) {
-        probe->role->on_result(probe, probe->line, (size_t)got, NULL);
-        probe_finish(probe);
+        probe->reply.size = (size_t)got;
+        conclude(probe, PROBE_ANSWERED, NULL);
     } else if (errno != EAGAIN) {
-        fail(probe, strerror(errno));
+        fail(probe, -errno);
     }
 }
 
@@ -133,12 +217,71 @@ static void on_event(evutil_socket_t fd, short what, void *context)
     conductor_wake(conductor_of(probe));
     if (probe->stage == PROBE_CONNECTING)
         on_connected(probe);
-    else if (probe->wants == PROBE_DATAGRAM)
+    else if (probe->exchange.wants == PROBE_DATAGRAM)
         read_datagram(probe);
     else if (probe->stage == PROBE_READING)
         read_line(probe);
     else
         read_to_end(probe);
+}
+
+static int open_socket(const struct destination *destination, enum probe_answer wants)
+{
+    if (wants == PROBE_SYN_ACK)
+        return relay_dial_half_open(destination);
+    if (wants != PROBE_DATAGRAM)
+        return relay_dial(destination);
+
+    int fd = relay_dial_udp(destination);
+
+    /* A UDP socket otherwise ignores an unreachable host or network. */
+    if (fd >= 0) {
+        socket_set(fd, IPPROTO_IP, IP_RECVERR, 1);
+        socket_set(fd, IPPROTO_IPV6, IPV6_RECVERR, 1);
+    }
+    return fd;
+}
+
+static void dial(struct probe *probe)
+{
+    struct destination destination;
+    bool has_source = path_destination(probe->backend, &destination);
+
+    if (probe->exchange.port)
+        destination.endpoint.port = htons((uint16_t)probe->exchange.port);
+    probe->server = destination.endpoint;
+    probe->fd = has_source ? open_socket(&destination, probe->exchange.wants) : -EADDRNOTAVAIL;
+    if (probe->fd == -EBUSY) {
+        set_next_look(probe);
+    } else if (probe->fd < 0) {
+        fail(probe, probe->fd);
+    } else {
+        probe->began = conductor_of(probe)->now;
+        probe->stage = PROBE_CONNECTING;
+        set_next_look(probe);
+        await(probe, PROBE_CONNECTING, EV_WRITE);
+    }
+}
+
+static void time_out(struct probe *probe)
+{
+    if (conductor_of(probe)->now > deadline_of(probe) + LATE_TIMER_MS)
+        conclude(probe, PROBE_SKIPPED, "the daemon was held up");
+    else if (probe->stage == PROBE_READING)
+        conclude(probe, PROBE_UNANSWERED, "no answer in time");
+    else
+        conclude(probe, PROBE_IGNORED, "no connection in time");
+}
+
+static void look_again(struct probe *probe)
+{
+    bool repeats = probe->exchange.wants == PROBE_DATAGRAM && probe->stage == PROBE_READING;
+    int error = repeats ? send_request(probe) : 0;
+
+    if (error)
+        fail(probe, error);
+    else
+        set_next_look(probe);
 }
 
 static void on_timer(struct timer *timer)
@@ -149,20 +292,28 @@ static void on_timer(struct timer *timer)
         probe->role->on_due(probe);
     else if (probe->stage == PROBE_CLOSING)
         probe_finish(probe);
+    else if (has_syn_ack(probe))
+        conclude(probe, PROBE_ANSWERED, NULL);
+    else if (conductor_of(probe)->now >= deadline_of(probe))
+        time_out(probe);
+    else if (probe->stage == PROBE_DIALING)
+        dial(probe);
     else
-        fail(probe,
-             probe->stage == PROBE_CONNECTING ? "no connection in time" : "no answer in time");
+        look_again(probe);
 }
 
 struct probe *probe_new(struct backend *backend, const struct probe_role *role, uint32_t interval)
 {
+    static uint64_t last_start; /* in units of 1 / STARTS_PER_MS */
+    struct conductor *conductor = backend->service->conductor;
     struct probe *probe = must_calloc(1, sizeof(*probe));
-    uint32_t others = backend->service->conductor->probes++;
 
+    conductor->probes++;
     probe->backend = backend;
     probe->role = role;
     probe->timer.fire = on_timer;
-    set_timer(probe, others / STARTS_PER_MS % MAX(interval, 1));
+    last_start = MAX(last_start + 1, conductor->now * STARTS_PER_MS);
+    set_timer(probe, (last_start / STARTS_PER_MS - conductor->now) % MAX(interval, 1));
     return probe;
 }
 
@@ -187,43 +338,27 @@ void probe_due_within(struct probe *probe, uint32_t interval)
         set_timer(probe, interval);
 }
 
-static int dial(struct backend *backend, const struct probe_exchange *exchange)
+static void test_path(struct probe *probe)
 {
-    struct destination destination;
+    int error = relay_test_path(probe->backend->config.socket_path);
 
-    if (!path_destination(backend, &destination))
-        return -EADDRNOTAVAIL;
-    if (exchange->port)
-        destination.endpoint.port = htons((uint16_t)exchange->port);
-    if (exchange->wants != PROBE_DATAGRAM)
-        return relay_dial(&destination);
-
-    int fd = relay_dial_udp(&destination);
-
-    /* A UDP socket otherwise ignores an unreachable host or network. */
-    if (fd >= 0) {
-        socket_set(fd, IPPROTO_IP, IP_RECVERR, 1);
-        socket_set(fd, IPPROTO_IPV6, IPV6_RECVERR, 1);
-    }
-    return fd;
+    if (error)
+        fail(probe, error);
+    else
+        conclude(probe, PROBE_ANSWERED, NULL);
 }
 
 void probe_start(struct probe *probe, struct probe_exchange exchange)
 {
-    probe->fd = dial(probe->backend, &exchange);
-    if (probe->fd < 0) {
-        if (relay_is_short_of_resources(probe->fd))
-            probe_finish(probe);
-        else
-            fail(probe, strerror(-probe->fd));
-        return;
-    }
-    probe->stage = PROBE_CONNECTING;
-    probe->wants = exchange.wants;
-    probe->size = 0;
-    probe->request_size = exchange.request_size;
-    probe->request =
-        memcpy(must_calloc(exchange.request_size, 1), exchange.request, exchange.request_size);
-    set_timer(probe, exchange.timeout + 1);
-    await(probe, EV_WRITE);
+    hang_up(probe);
+    probe->request = must_calloc(exchange.request_size, 1);
+    probe->exchange = exchange;
+    probe->exchange.request = memcpy(probe->request, exchange.request, exchange.request_size);
+    probe->reply = (struct reply){0};
+    probe->began = conductor_of(probe)->now;
+    probe->stage = PROBE_DIALING;
+    if (exchange.wants == PROBE_SYN_ACK && probe->backend->config.socket_path)
+        test_path(probe);
+    else
+        dial(probe);
 }

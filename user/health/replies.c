@@ -6,6 +6,7 @@
 #include <sys/param.h>
 
 #define AGENT_PERCENT_MAX 1000
+#define HTTP_SWITCHING_PROTOCOLS 101
 #define MAXCONN "maxconn:"
 
 struct slice {
@@ -88,4 +89,29 @@ int http_reply_status(const char *line, size_t size)
             return -1;
     read_number((struct slice){line + length - 3, 3}, UINT32_MAX, &status);
     return (int)status;
+}
+
+/* After 101 no other response follows. */
+static bool is_interim(const struct reply *reply)
+{
+    int status = http_reply_status(reply->line, reply->size);
+
+    return status / 100 == 1 && status != HTTP_SWITCHING_PROTOCOLS;
+}
+
+bool reply_add(struct reply *reply, bool http, const char *bytes, size_t size)
+{
+    for (size_t i = 0; i < size; i++) {
+        bool ends_line = bytes[i] == '\n' || (bytes[i] == '\r' && !http);
+
+        if (!ends_line && bytes[i] != '\r' && reply->size < REPLY_MAX)
+            reply->line[reply->size++] = bytes[i];
+        if (!ends_line && (reply->in_interim || reply->size < REPLY_MAX))
+            continue;
+        if (!reply->in_interim && !(http && is_interim(reply)))
+            return true;
+        reply->in_interim = reply->size > 0;
+        reply->size = 0;
+    }
+    return false;
 }

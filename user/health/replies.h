@@ -5,6 +5,20 @@
 
 #include "conductor/view.h"
 
+#define REPLY_MAX 512
+
+struct reply {
+    char line[REPLY_MAX];
+    size_t size;
+    bool in_interim; /* among the headers of a 1xx response */
+};
+
+/*
+ * Adds bytes to a reply that began as zeroes. True once it is complete: an agent's first line, or
+ * with `http`, the status line of the final response.
+ */
+bool reply_add(struct reply *reply, bool http, const char *bytes, size_t size);
+
 /* Applies one line of HAProxy's agent-check protocol. Words that it does not know are ignored. */
 void agent_reply_apply(const char *line, size_t size, struct agent_advice *advice);
 

@@ -5,7 +5,15 @@
 #include <sys/un.h>
 #include <unistd.h>
 
+#include "base/memory.h"
 #include "base/socket.h"
+#include "net/half_open.h"
+
+enum last_ack {
+    ACK_AT_ONCE,
+    ACK_DELAYED,
+    ACK_NEVER,
+};
 
 int relay_socket(int family)
 {
@@ -47,15 +55,17 @@ static int start_connect(int fd, const struct endpoint *backend, const struct ad
     return connect(fd, &address.any, size) && errno != EINPROGRESS ? -errno : 0;
 }
 
-static int dial(const struct destination *destination, bool holds_ack)
+static int dial(const struct destination *destination, enum last_ack ack)
 {
     const char *path = destination->socket_path;
     int fd = relay_socket(path ? AF_UNIX : address_family(&destination->endpoint.address));
 
     if (fd < 0)
         return fd;
-    if (holds_ack)
+    if (ack != ACK_AT_ONCE)
         socket_set(fd, IPPROTO_TCP, TCP_QUICKACK, 0);
+    if (ack == ACK_NEVER)
+        half_open_ignore_syn_acks(fd);
 
     int error = path ? connect_by_path(fd, path)
                      : start_connect(fd, &destination->endpoint, destination->source);
@@ -67,12 +77,32 @@ static int dial(const struct destination *destination, bool holds_ack)
 
 int relay_dial(const struct destination *destination)
 {
-    return dial(destination, false);
+    return dial(destination, ACK_AT_ONCE);
 }
 
 int relay_dial_to_speak(const struct destination *destination)
 {
-    return dial(destination, true);
+    return dial(destination, ACK_DELAYED);
+}
+
+int relay_dial_half_open(const struct destination *destination)
+{
+    return dial(destination, ACK_NEVER);
+}
+
+int relay_test_path(const char *path)
+{
+    AUTO_CLOSE int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+
+    if (fd < 0)
+        return -errno;
+
+    /* The kernel finds the server's socket before it objects to the type of ours. */
+    int error = connect_by_path(fd, path);
+
+    if (error == -EPROTOTYPE)
+        return 0;
+    return error ? error : -EPROTOTYPE;
 }
 
 int relay_dial_udp(const struct destination *destination)

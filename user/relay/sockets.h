@@ -16,6 +16,13 @@ struct destination {
 int relay_dial(const struct destination *destination);
 /* The same, but its ACKs, even the handshake's, wait for bytes to go with until TCP_QUICKACK. */
 int relay_dial_to_speak(const struct destination *destination);
+/*
+ * The same, but it never finishes the handshake: see half_open_was_answered(). Where the kernel
+ * denies it that, it connects, and there are 200 ms to close it before its ACK leaves.
+ */
+int relay_dial_half_open(const struct destination *destination);
+/* Returns 0 if a server's stream socket is at the path, or -errno. The server sees nothing. */
+int relay_test_path(const char *path);
 /* Returns a non-blocking UDP socket that is connected to the endpoint, or -errno. */
 int relay_dial_udp(const struct destination *destination);
 /*

@@ -36,3 +36,13 @@ says() {
     printf '%s\r\n' "$2" >"$WORK/$1.next"
     mv "$WORK/$1.next" "$WORK/$1.says"
 }
+
+# Usage: http_server_start NAME PORT [STATUS]. A recording server whose greeting does for an HTTP check.
+http_server_start() {
+    server_start "$1" "$2" --name "HTTP/1.1 ${3:-200}"
+}
+
+# Usage: refuse_syns PORT. The backend host answers them with resets, until `drop_nothing backend`.
+refuse_syns() {
+    counting_rule loss 'reject with tcp reset' backend input tcp dport "$1" tcp flags syn
+}
