@@ -39,7 +39,8 @@ start_with_stalled_log() {
     mkfifo pipe
     exec {PIPE}<>pipe
     yes | dd of=pipe bs=4096 iflag=fullblock oflag=nonblock 2>/dev/null || true
-    DAEMON_HOSTS[$PENSTOCK_INSTANCE]=gateway
+    # shellcheck disable=SC2034
+    DAEMON_HOSTS["$PENSTOCK_INSTANCE"]=gateway
     spawn "$PENSTOCK_INSTANCE" gateway sh -c "exec penstockd -c $PENSTOCK_INSTANCE.conf 2>pipe"
     wait_until ctl status
 }
