@@ -65,16 +65,17 @@ ALWAYS_INLINE bool read_transport(struct __sk_buff *skb, struct packet *packet)
     return true;
 }
 
-/* The daemon waits for resets and bare ACKs. Data in flight to a reset client is just noise. */
+/* Data in flight to a reset client is just noise, unless the daemon absorbs it. */
 OUT_OF_LINE void pass_answer_on(struct __sk_buff *skb, const struct packet *packet,
-                                const struct return_path *path)
+                                const struct return_path *path, bool with_data)
 {
     struct answer answer = {.seq = bpf_ntohl(packet->tcp.seq),
                             .ack = bpf_ntohl(packet->tcp.ack),
                             .timestamp_echo = bpf_ntohl(packet_timestamps(skb, packet).echo),
-                            .flags = packet->tcp.flags};
+                            .flags = packet->tcp.flags,
+                            .size = packet_payload_size(packet)};
 
-    if (answer.flags & FLAG_RST || (!(answer.flags & FLAG_SYN) && packet_payload_size(packet) == 0))
+    if (with_data || !answer.size || answer.flags & FLAG_RST)
         report_answer(&packet->tuple, path, &answer);
 }
 
@@ -128,9 +129,12 @@ VERIFIED_ONCE(int forward_segment(struct __sk_buff *skb, struct packet *packet, 
         return translate(skb, packet, &match);
     }
     if (fate == FATE_REPORT && match.path) {
-        pass_answer_on(skb, packet, match.path);
-        /* With its flow gone, the tuple may be in use by one of the host's own sockets. */
-        return match.flow ? TC_ACT_SHOT : TC_ACT_UNSPEC;
+        /* A path without a client is a relay's, whose tuple the host may be using again. */
+        bool relayed = !match.path->client.protocol;
+
+        pass_answer_on(skb, packet, match.path,
+                       match.flow ? flow_only_client_closed(match.flow) : !relayed);
+        return relayed ? TC_ACT_UNSPEC : TC_ACT_SHOT;
     }
     if (fate != FATE_PASS || packet->origin == FROM_DAEMON)
         return TC_ACT_SHOT;

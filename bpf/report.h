@@ -72,5 +72,7 @@ OUT_OF_LINE void report_flow(enum report_kind kind, const struct tuple *client,
         return;
     report->flow = *flow;
     /* A plain close has freed its place already, and its slot matters only to a waiter. */
-    report_submit(report, flow->state == FLOW_FINISHED ? WAKE_ALWAYS : WAKE_URGENT);
+    report_submit(report, kind > REPORT_CLOSED           ? WAKE_NEEDLESS
+                          : flow->state == FLOW_FINISHED ? WAKE_ALWAYS
+                                                         : WAKE_URGENT);
 }

@@ -4,6 +4,8 @@
  */
 #pragma once
 
+#include <penstock/answers.h>
+
 #include "flow.h"
 #include "packet.h"
 #include "report.h"
@@ -60,14 +62,15 @@ ALWAYS_INLINE void flow_doubt(struct flow *flow, const struct tuple *client)
         report_flow(REPORT_DOUBT, client, flow);
 }
 
-ALWAYS_INLINE void track_reset(struct flow *flow, const struct tuple *client,
-                               const struct side *own, const struct segment *segment)
+ALWAYS_INLINE void track_reset(struct flow *flow, const struct tuple *client, struct side *own,
+                               const struct segment *segment)
 {
     /* A stack that has sent its FIN may number the reset either side of it. */
     bool before_fin = flow->marks & MARK_FIN_SEEN << segment->from_backend &&
                       segment->seq + 1 == own->fin && own->fin == own->next;
 
     if (segment->seq == own->next || segment->seq == own->acked || before_fin) {
+        own->heard = coarse_ticks();
         if (flow_end_live(flow, client,
                           segment->from_backend ? FLOW_BACKEND_RESET : FLOW_CLIENT_RESET))
             report_flow(REPORT_CLOSED, client, flow);
@@ -105,23 +108,35 @@ ALWAYS_INLINE bool track_sequence(struct flow *flow, struct side *own,
     return true;
 }
 
-/* Returns whether both FINs are now acknowledged. */
-ALWAYS_INLINE bool track_acknowledgement(struct flow *flow, struct side *other,
-                                         const struct segment *segment)
+/* Returns the marks if it acknowledges a FIN, and else 0. */
+ALWAYS_INLINE __u32 track_acknowledgement(struct flow *flow, struct side *other,
+                                          const struct segment *segment)
 {
-    const __u32 both = MARK_FIN_ACKED | MARK_FIN_ACKED << 1;
     __u32 shift = !segment->from_backend;
 
     /* Every byte passes through here, so an acknowledgement beyond them is false. */
     if (!serial_after(segment->ack, other->acked) ||
         serial_after(segment->ack, READ_ONCE(other->sent)))
-        return false;
+        return 0;
     other->bytes += segment->ack - other->acked;
     other->acked = segment->ack;
     if (!(READ_ONCE(flow->marks) & MARK_FIN_SEEN << shift) || segment->ack != other->fin)
-        return false;
-    return ((__sync_fetch_and_or(&flow->marks, MARK_FIN_ACKED << shift) | MARK_FIN_ACKED << shift) &
-            both) == both;
+        return 0;
+    return __sync_fetch_and_or(&flow->marks, MARK_FIN_ACKED << shift) | MARK_FIN_ACKED << shift;
+}
+
+/* For a segment with new data, or a FIN. */
+ALWAYS_INLINE void track_turn(const struct packet *packet, struct flow *flow,
+                              const struct tuple *client, bool from_backend, __u32 now)
+{
+    __s32 waited = (__s32)(now - flow->active);
+    bool answers = from_backend && flow->client_spoke_last && packet_payload_size(packet);
+
+    flow->active = now;
+    flow->client_spoke_last = !from_backend;
+    /* A tick is a twentieth longer than a millisecond. */
+    if (answers && answer_note(&flow->longest_answer, waited > 0 ? waited + (waited >> 4) : 0))
+        report_flow(REPORT_SLOW_ANSWER, client, flow);
 }
 
 ALWAYS_INLINE enum fate track_live(struct __sk_buff *skb, const struct packet *packet,
@@ -132,25 +147,30 @@ ALWAYS_INLINE enum fate track_live(struct __sk_buff *skb, const struct packet *p
     struct side *other = segment->from_backend ? &flow->client : &flow->backend;
 
     if (segment->flags & FLAG_RST) {
+        bool withheld = !segment->from_backend && flow_only_client_closed(flow);
+
         track_reset(flow, client, own, segment);
-        return FATE_FORWARD;
+        return withheld ? FATE_DROP : FATE_FORWARD;
     }
     if (!(segment->flags & FLAG_ACK))
         return FATE_DROP;
     side_heard(own, packet);
-    if (segment->end != segment->seq && serial_after(segment->end, own->sent)) {
-        flow->active = own->heard;
-        flow->client_spoke_last = !segment->from_backend;
-    }
+    if (segment->end != segment->seq && serial_after(segment->end, own->sent))
+        track_turn(packet, flow, client, segment->from_backend, own->heard);
     if (track_sequence(flow, own, segment, packet->fragment == WHOLE)) {
         if (!segment->from_backend)
             flow->fin_timestamp = bpf_ntohl(packet_timestamps(skb, packet).value);
         else if (flow->marks & MARK_FIN_SEEN && segment->ack == other->fin)
             __sync_fetch_and_or(&flow->marks, MARK_CLIENT_CLOSED_FIRST);
     }
-    if (track_acknowledgement(flow, other, segment) &&
-        flow_end(flow, client, FLOW_OPEN, FLOW_FINISHED))
+
+    const __u32 both = MARK_FIN_ACKED | MARK_FIN_ACKED << 1;
+    __u32 marks = track_acknowledgement(flow, other, segment);
+
+    if ((marks & both) == both && flow_end(flow, client, FLOW_OPEN, FLOW_FINISHED))
         report_flow(REPORT_CLOSED, client, flow);
+    else if (marks && !(marks & MARK_FIN_SEEN))
+        report_flow(REPORT_HALF_CLOSED, client, flow);
     return FATE_FORWARD;
 }
 
@@ -224,6 +244,9 @@ ALWAYS_INLINE enum fate track_client(struct __sk_buff *skb, const struct packet 
     if (segment.flags & FLAG_SYN)
         return track_client_syn(packet, flow, state);
     if (flow_has_ended(state)) {
+        if (segment.flags & FLAG_RST && flow_only_client_closed(flow))
+            return FATE_DROP;
+
         /* Without MARK_OPENED, this ACK could complete a handshake that nobody counts. */
         bool harmless = flow->marks & MARK_OPENED || segment.flags & FLAG_RST;
 

@@ -31,8 +31,9 @@ struct closing {
     __u32 longest_pause;
     __u8 bursts;
     __u8 unreachable; /* no confirmation is to be expected */
+    __u8 unanswered;  /* the client sent the last data */
     __u8 pinned;
-    __u8 zero[5];
+    __u8 zero[4];
 };
 
 enum closing_step {

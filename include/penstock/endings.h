@@ -16,7 +16,8 @@
     X(BACKEND_DOWN, backend_down, "its backend went down, and OnDown is reset")                    \
     X(EXPIRED, expired, "SessionTimeout ran out")                                                  \
     X(ANSWER_LOST, answer_lost, "its backend skipped a request, and slots were short")             \
-    X(BACKEND_LEFT, backend_left, "its client went on sending to a silent or retired backend")
+    X(BACKEND_LEFT, backend_left, "its client went on sending to a silent or retired backend")     \
+    X(HALF_CLOSED, half_closed, "the backend had closed, and HalfClosedTimeout ran out")
 
 #define AS_ENDING(id, name, text) ENDING_##id,
 enum ending {

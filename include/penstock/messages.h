@@ -64,6 +64,8 @@ enum report_kind {
     REPORT_DOUBT,     /* a packet suggests that one end has lost the connection */
     REPORT_OVERSIZE,  /* a datagram is too large for the next link */
     REPORT_CLOSED,
+    REPORT_SLOW_ANSWER,
+    REPORT_HALF_CLOSED, /* the client has acknowledged the backend's FIN, and sent none */
 };
 
 struct arrival {
@@ -81,6 +83,7 @@ struct answer {
     __u32 ack;
     __u32 timestamp_echo;
     __u32 flags;
+    __u32 size; /* of its data */
 };
 
 /* A translated datagram or fragment. What followed its IP header follows the report. */
@@ -113,6 +116,7 @@ enum wake {
     WAKE_NEVER,
     WAKE_URGENT,
     WAKE_ALWAYS,
+    WAKE_NEEDLESS, /* only for a report: it can wait for the daemon's tick */
 };
 
 struct doorbell {

@@ -215,11 +215,39 @@ struct flow {
         __s32 owed;          /* replies */
     };
     __u32 active; /* like `heard`, for the last new data in either direction */
-    __u32 client_spoke_last;
+    __u8 client_spoke_last;
+    __u8 zero;
+    __u16 longest_answer; /* see answers.h */
     struct side client;
     struct side backend;
     struct flow_plan plan;
 };
+
+/* It has ended, and its backend may not know. */
+ALWAYS_INLINE bool flow_was_cut_short(const struct flow *flow)
+{
+    return flow->marks & MARK_OPENED &&
+           (flow->state == FLOW_CLIENT_RESET || flow->state == FLOW_ABORTED);
+}
+
+/* Its FIN has come, with no gap before it. A blind FIN lies beyond one. */
+ALWAYS_INLINE bool flow_end_has_closed(const struct flow *flow, bool backend)
+{
+    const struct side *side = backend ? &flow->backend : &flow->client;
+    __u32 marks = READ_ONCE(flow->marks) >> backend;
+
+    return marks & MARK_FIN_SEEN && (marks & MARK_FIN_ACKED || side->fin == side->next);
+}
+
+/*
+ * The client's stream is whole and ended, and the backend's is not. A reset could tell the backend
+ * nothing new, and would hide when it stops working, so the client's is not passed on.
+ */
+ALWAYS_INLINE bool flow_only_client_closed(const struct flow *flow)
+{
+    return flow->marks & MARK_OPENED && flow_end_has_closed(flow, false) &&
+           !flow_end_has_closed(flow, true);
+}
 
 /* Keyed by the backend's tuple. It may outlive its flow, which the generation tells. */
 struct return_path {

@@ -6,12 +6,11 @@ load lib/harness
 load lib/pages
 load lib/postgresql
 
-# Usage: database_start [PATTERN]. Leaves out the recipe's lines that match.
+# Usage: database_start [SERVER_OPTION...]
 database_start() {
-    local without=${1:-^$}
-    page_file recipes.md postgresql.conf | grep -vE "$without" >settings
-    postgres_start -c "config_file=$WORK/settings"
-    daemon_start < <(page_file recipes.md 'penstock.conf for PostgreSQL' | grep -vE "$without")
+    page_file recipes.md postgresql.conf >settings
+    postgres_start -c "config_file=$WORK/settings" "$@"
+    daemon_start < <(page_file recipes.md 'penstock.conf for PostgreSQL')
 }
 
 sessions_sleeping() {
@@ -43,15 +42,17 @@ reset_all_before_a_full_queue() {
 }
 
 @test "PostgreSQL: sessions that were reset end before the waiters get in" {
-    database_start
+    database_start -c client_connection_check_interval=1s
+    ctl set shop AbortHold 2s
     reset_all_before_a_full_queue
     wait_until prints 20 grep -c 'connection to client lost' postgres.log
     wait_until prints 20 sessions_sleeping
     refute grep -E 'too many clients|remaining connection slots' postgres.log
 }
 
-@test "PostgreSQL: without the check interval and AbortHold, the waiters are rejected" {
-    database_start 'AbortHold|client_connection_check_interval'
+@test "PostgreSQL: with no hold, the waiters behind those sessions are rejected" {
+    database_start
+    ctl set shop AbortHold 0
     reset_all_before_a_full_queue
     wait_until grep -E 'too many clients|remaining connection slots' postgres.log
 }
@@ -64,6 +65,7 @@ reset_all_before_a_full_queue() {
     signal psql INT
     wait_until service_is '.waiting == 1'
     stays 300 prints 20 sessions_sleeping
+    ctl set shop AbortHold 0
     crash others
     reap psql 1
     grep 'canceling statement due to user request' psql.log

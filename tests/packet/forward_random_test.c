@@ -40,7 +40,10 @@ static void talk(struct subject *subject)
     unsigned choice = random_below(12);
 
     if (choice == 0) {
-        connection_send(connection, end, FLAG_RST, 0);
+        if (end == CLIENT && subject->closed[CLIENT])
+            assert_int_equal(segment_run(segment_from(connection, end, FLAG_RST)), TC_ACT_SHOT);
+        else
+            connection_send(connection, end, FLAG_RST, 0);
         expect_ending(subject, end == CLIENT ? FLOW_CLIENT_RESET : FLOW_BACKEND_RESET);
         return;
     }

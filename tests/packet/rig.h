@@ -21,7 +21,7 @@ struct rig {
     struct service_state *service;
     enum hop_kind device; /* chooses among the three tc programs */
     bool ipv6;
-    unsigned reports[REPORT_CLOSED + 1];
+    unsigned reports[REPORT_HALF_CLOSED + 1];
     struct report last_report;
 };
 

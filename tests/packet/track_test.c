@@ -192,6 +192,54 @@ static void a_reset_that_overtakes_the_opening_mark_still_has_it(void **state)
     assert_true(rig.last_report.flow.marks & MARK_OPENED);
 }
 
+static void a_reset_after_the_clients_fin_is_withheld(void **state)
+{
+    struct connection connection = connection_open(0, FLIP_SEQUENCE);
+    struct segment output = segment_from(&connection, BACKEND, FLAG_ACK);
+
+    (void)state;
+    connection_send(&connection, CLIENT, FIN_ACK, 20);
+    assert_int_equal(send_askew(&connection, CLIENT, FLAG_RST, 5000, 0), TC_ACT_SHOT);
+    assert_runs(&connection);
+    for (int repeats = 0; repeats < 2; repeats++)
+        assert_int_equal(send_askew(&connection, CLIENT, FLAG_RST, 0, 0), TC_ACT_SHOT);
+    assert_ended_once(&connection, FLOW_CLIENT_RESET);
+
+    /* The daemon hears the backend's data, even when a new connection has the client's port. */
+    output.payload = 300;
+    for (unsigned heard = 1; heard <= 2; heard++) {
+        assert_int_equal(segment_run(output), TC_ACT_SHOT);
+        assert_int_equal(rig.reports[REPORT_ANSWER], heard);
+        assert_int_equal(rig.last_report.answer.size, 300);
+        assert_int_equal(send_askew(&connection, CLIENT, FLAG_SYN, 5000, 0), TC_ACT_UNSPEC);
+    }
+}
+
+static void a_reset_is_passed_on_if_the_clients_stream_has_a_gap(void **state)
+{
+    struct connection connection = connection_open(0, 0);
+
+    (void)state;
+    send_askew(&connection, CLIENT, FIN_ACK, 300, 0);
+    connection_send(&connection, CLIENT, FLAG_RST, 0);
+    assert_ended_once(&connection, FLOW_CLIENT_RESET);
+}
+
+static void only_the_backends_half_close_is_reported(void **state)
+{
+    struct connection first = connection_open(0, 0);
+    struct connection second = connection_open(1, 0);
+
+    (void)state;
+    connection_send(&first, CLIENT, FIN_ACK, 0);
+    connection_send(&first, BACKEND, FLAG_ACK, 0);
+    connection_send(&second, BACKEND, FIN_ACK, 0);
+    assert_int_equal(rig.reports[REPORT_HALF_CLOSED], 0);
+    connection_send(&second, CLIENT, FLAG_ACK, 0);
+    connection_send(&second, CLIENT, FLAG_ACK, 10);
+    assert_int_equal(rig.reports[REPORT_HALF_CLOSED], 1);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -203,6 +251,9 @@ int main(void)
         IN_BOTH_FAMILIES(a_false_acknowledgement_does_not_make_a_reset_exact),
         IN_BOTH_FAMILIES(only_an_exact_reset_ends_a_flow),
         IN_BOTH_FAMILIES(a_reset_that_overtakes_the_opening_mark_still_has_it),
+        IN_BOTH_FAMILIES(a_reset_after_the_clients_fin_is_withheld),
+        IN_BOTH_FAMILIES(a_reset_is_passed_on_if_the_clients_stream_has_a_gap),
+        IN_BOTH_FAMILIES(only_the_backends_half_close_is_reported),
         IN_BOTH_FAMILIES(the_backend_is_not_heard_on_the_clients_device),
         IN_BOTH_FAMILIES(max_per_client_is_judged_at_the_handshakes_end),
         IN_BOTH_FAMILIES(a_reused_entry_is_out_of_its_predecessors_reach),

@@ -153,17 +153,20 @@ static void describes_the_defaults(void **state)
                    "\"auto_resume\":true,\"http\":\"off\",\"control_group\":\"none\","
                    "\"mode\":\"auto\",\"mode_thresholds\":{\"batch\":60000,\"poll\":200000},"
                    "\"workers\":\"auto\",\"spread_above\":50}");
-    assert_members(&objects[1], "{\"max_connection\":\"unlimited\",\"max_queue\":\"unlimited\","
-                                "\"max_per_client\":\"unlimited\",\"queue_timeout_ms\":30000,"
-                                "\"connect_timeout_ms\":5000,\"listen_backlog\":4096,"
-                                "\"abort_hold_ms\":0,\"abandon_on_close\":false,\"lane\":\"auto\","
-                                "\"probe_after_ms\":60000,\"log_connections\":false,"
-                                "\"balance\":\"least-load\",\"total_multimax\":\"unlimited\","
-                                "\"spill_after_ms\":0,\"reserve\":0,\"priority\":[],"
-                                "\"priority_aging_ms\":5000,\"fair_share\":false,"
-                                "\"idle_timeout_ms\":\"off\",\"accept_proxy\":[],"
-                                "\"session_timeout_ms\":10000,\"replies\":\"unlimited\","
-                                "\"allow_prefixes\":0,\"deny_prefixes\":0}");
+    assert_members(
+        &objects[1],
+        "{\"max_connection\":\"unlimited\",\"max_queue\":\"unlimited\","
+        "\"max_per_client\":\"unlimited\",\"queue_timeout_ms\":30000,"
+        "\"connect_timeout_ms\":5000,\"listen_backlog\":4096,"
+        "\"abort_hold_ms\":\"auto\",\"absorb_timeout_ms\":600000,"
+        "\"half_closed_timeout_ms\":\"auto\",\"abandon_on_close\":false,\"lane\":\"auto\","
+        "\"probe_after_ms\":60000,\"log_connections\":false,"
+        "\"balance\":\"least-load\",\"total_multimax\":\"unlimited\","
+        "\"spill_after_ms\":0,\"reserve\":0,\"priority\":[],"
+        "\"priority_aging_ms\":5000,\"fair_share\":false,"
+        "\"idle_timeout_ms\":\"off\",\"accept_proxy\":[],"
+        "\"session_timeout_ms\":10000,\"replies\":\"unlimited\","
+        "\"allow_prefixes\":0,\"deny_prefixes\":0}");
     assert_members(&objects[2],
                    "{\"multimax\":1,\"weight\":1,\"backup\":false,\"spill\":false,"
                    "\"slow_start_ms\":0,\"send_proxy\":\"no\",\"resolve_interval_ms\":5000,"

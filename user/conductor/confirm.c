@@ -1,144 +1,163 @@
 #include "conductor/confirm.h"
 
 #include <bpf/bpf.h>
+#include <sys/param.h>
 
-#include "base/memory.h"
+#include "conductor/closing_map.h"
+#include "conductor/hold.h"
 #include "conductor/path.h"
 #include "conductor/ticket.h"
 
-/* A firewall may swallow the probes. Four resets, over 375 ms, then have to do. */
 #define FIRST_REPEAT_MS 25
-#define REPEATS_MAX 4
-/* A backend that has objected is reachable, but Linux objects only once in 500 ms. */
-#define REPEATS_MAX_IF_ANSWERED 7
-#define ANSWERS_MAX 4
+#define DOUBLINGS_MAX 6
+/* These take 375 ms, and are all that an unreachable backend or a stopping daemon waits for. */
+#define QUICK_REPEATS 4
+#define ANSWERS_PER_REPEAT 2
 
-static void hold_or_finish(struct ticket *ticket, uint64_t hold_until)
+/*
+ * A stateful firewall that has seen the reset swallows the probes, but lets a SYN through. The
+ * backend takes or refuses that only once the old connection is gone, and it is never completed.
+ * It is numbered ahead of the stream, so that TIME_WAIT gives way to it.
+ */
+#define SYN_FROM_REPEAT 3
+#define SYN_LEAD (1U << 30)
+
+void confirm_send(const struct ticket *ticket, uint32_t behind, uint8_t flags)
 {
-    if (hold_until > ticket->service->conductor->now)
-        ticket_enter(ticket, PHASE_HOLDING, hold_until + 1);
-    else
-        ticket_finish(ticket);
-}
+    const struct closing *closing = ticket->closing;
 
-static uint64_t hold_end(const struct ticket *ticket)
-{
-    return ticket->service->conductor->now + ticket->service->config->abort_hold;
-}
-
-static void conclude(struct ticket *ticket)
-{
-    struct conductor *conductor = ticket->service->conductor;
-    AUTO_FREE struct confirmation *confirmation = ticket->confirmation;
-
-    ticket->confirmation = NULL;
-    if (ticket->pool) {
-        port_pool_give(ticket->pool, ticket->port, (struct port_history){0}, conductor->now);
-    } else {
-        conductor->programs.order->flow.plan.back = confirmation->back;
-        ticket_order(ticket, ORDER_FORGET);
-    }
-    hold_or_finish(ticket, confirmation->hold_until);
-}
-
-static void send_to_backend(const struct ticket *ticket, uint32_t behind, uint8_t flags)
-{
-    const struct confirmation *confirmation = ticket->confirmation;
-
-    inject_segment(&ticket->service->conductor->injector, confirmation->hop, &confirmation->back,
-                   (struct bare_segment){confirmation->seq - behind, confirmation->ack, flags,
-                                         confirmation->window});
+    inject_segment(&ticket->service->conductor->injector, closing->hop, &closing->back,
+                   (struct bare_segment){closing->seq - behind, flags & FLAG_ACK ? closing->ack : 0,
+                                         flags, closing->window});
 }
 
 static void reset_and_probe(const struct ticket *ticket)
 {
-    send_to_backend(ticket, 0, FLAG_RST | FLAG_ACK);
-    if (ticket->confirmation->unacknowledged)
-        send_to_backend(ticket, ticket->confirmation->unacknowledged, FLAG_RST | FLAG_ACK);
-    send_to_backend(ticket, PROBE_LAG, FLAG_ACK);
+    confirm_send(ticket, 0, FLAG_RST | FLAG_ACK);
+    if (ticket->closing->unacknowledged)
+        confirm_send(ticket, ticket->closing->unacknowledged, FLAG_RST | FLAG_ACK);
+    confirm_send(ticket, PROBE_LAG, FLAG_ACK);
 }
 
-void confirm_on_repeat_timer(struct ticket *ticket)
+void confirm_conclude(struct ticket *ticket)
 {
-    unsigned repeats = ++ticket->confirmation->repeats;
+    struct conductor *conductor = ticket->service->conductor;
 
+    if (ticket->closing->repeats >= SYN_FROM_REPEAT)
+        confirm_send(ticket, -(SYN_LEAD + 1), FLAG_RST);
+    if (ticket->pool)
+        port_pool_give(ticket->pool, ticket->port, (struct port_history){0}, conductor->now);
+    /* A half-closed client was told nothing, and the host must reset it if it sends again. */
+    if (!ticket->pool || ticket->ending == ENDING_HALF_CLOSED) {
+        conductor->programs.order->flow.plan.back = ticket->closing->back;
+        ticket_order(ticket, ORDER_FORGET);
+    }
+    hold_begin(ticket);
+}
+
+/* A backend that is silent for twice ProbeAfter has vanished, as any other peer would have. */
+static bool is_hopeless(const struct ticket *ticket)
+{
+    const struct closing *closing = ticket->closing;
+
+    return (closing->unreachable && closing->repeats >= QUICK_REPEATS) ||
+           ticket->service->conductor->now >=
+               closing->since + 2ULL * ticket->service->config->probe_after;
+}
+
+void confirm_on_timer(struct ticket *ticket)
+{
+    struct conductor *conductor = ticket->service->conductor;
+    struct closing *closing = ticket->closing;
+    struct way way = topology_way_to(&conductor->topology, &closing->back);
+
+    closing->hop = way.hop ? way.hop : closing->hop;
+    closing->repeats = MIN(closing->repeats + 1, DOUBLINGS_MAX);
+    closing->answers = 0;
     reset_and_probe(ticket);
-    if (repeats >= (ticket->confirmation->answers ? REPEATS_MAX_IF_ANSWERED : REPEATS_MAX))
-        conclude(ticket);
+    if (is_hopeless(ticket)) {
+        confirm_conclude(ticket);
+        return;
+    }
+    if (closing->repeats >= SYN_FROM_REPEAT)
+        confirm_send(ticket, -SYN_LEAD, FLAG_SYN);
+    if (!closing->pinned)
+        closing_map_save(ticket);
+    /* The next daemon goes on from the pinned copy. */
+    if (conductor->stopping && closing->repeats >= QUICK_REPEATS)
+        ticket_enter(ticket, PHASE_HOLDING, NEVER);
     else
-        ticket_set_timer(ticket, ticket->service->conductor->now + (FIRST_REPEAT_MS << repeats));
-}
-
-static void begin(struct ticket *ticket, struct confirmation confirmation)
-{
-    confirmation.hold_until = hold_end(ticket);
-    ticket->confirmation = must_calloc(1, sizeof(confirmation));
-    *ticket->confirmation = confirmation;
-    ticket_enter(ticket, PHASE_CONFIRMING, ticket->service->conductor->now + FIRST_REPEAT_MS);
-    send_to_backend(ticket, PROBE_LAG, FLAG_ACK);
-}
-
-void confirm_flow_reset(struct ticket *ticket, const struct flow *flow)
-{
-    const struct side *client = &flow->client;
-    uint32_t seq = serial_after(client->acked, client->next) ? client->acked : client->next;
-    struct confirmation confirmation = {.back = flow->plan.back,
-                                        .seq = flipped(seq, flow->plan.flips, FLIP_SEQUENCE),
-                                        .unacknowledged = seq - client->acked,
-                                        .ack = flow->backend.acked,
-                                        .hop = flow->backend.hop,
-                                        .window = client->window};
-
-    begin(ticket, confirmation);
+        ticket_set_timer(ticket, conductor->now + (FIRST_REPEAT_MS << closing->repeats));
 }
 
 /* Makes the forwarder report what the backend says on a tuple that no flow has. */
-static bool listen_in(const struct ticket *ticket, const struct tuple *back)
+static bool listen_in(const struct ticket *ticket)
 {
     struct programs *programs = &ticket->service->conductor->programs;
+    const struct tuple *back = &ticket->closing->back;
     struct return_path path = {.generation = ticket->generation, .ticket = ticket->id};
 
     programs->ports->of[ntohs(back->local_port)] |= PORT_SOURCE;
     return bpf_map_update_elem(programs->map.returns, back, &path, BPF_ANY) == 0;
 }
 
-void confirm_relay_reset(struct ticket *ticket, enum ending ending)
+void confirm_begin(struct ticket *ticket, bool reset_was_sent)
 {
-    struct topology *topology = &ticket->service->conductor->topology;
-    struct backend *backend = ticket_target(ticket);
-    struct relay_backend_end end;
-    bool can_ask = path_of(backend)->detour == NO_DETOUR &&
-                   !backend->path.nat_checks[POOL_TCP].translated &&
-                   relay_describe_backend(ticket->relay, &end);
-    struct way way = can_ask ? topology_way(topology, &end.tuple.local, &end.tuple.remote)
-                             : (struct way){.hop = 0};
+    struct closing *closing = ticket->closing;
+    uint64_t now = ticket->service->conductor->now;
 
-    ticket->ending = ending;
-    ticket_disconnect(ticket, NULL);
-    /* Nothing is lost on the way to a local backend. */
-    if (way.hop && !way.local && listen_in(ticket, &end.tuple))
-        begin(ticket, (struct confirmation){.back = end.tuple,
-                                            .seq = end.seq,
-                                            .unacknowledged = end.unacknowledged,
-                                            .ack = end.ack,
-                                            .hop = way.hop});
+    if (!ticket->pool && !(closing->hop && listen_in(ticket))) {
+        hold_begin(ticket);
+        return;
+    }
+    closing->since = now;
+    closing->repeats = closing->answers = 0;
+    ticket_enter(ticket, PHASE_CONFIRMING, now + FIRST_REPEAT_MS);
+    /* Most are confirmed at once, and are spared the map. */
+    if (closing->pinned || closing->hold_until > now)
+        closing_map_save(ticket);
+    if (reset_was_sent)
+        confirm_send(ticket, PROBE_LAG, FLAG_ACK);
     else
-        hold_or_finish(ticket, hold_end(ticket));
+        reset_and_probe(ticket);
+}
+
+void confirm_relay_reset(struct ticket *ticket)
+{
+    struct backend *backend = ticket_target(ticket);
+    struct closing *closing = ticket->closing;
+    struct relay_backend_end end;
+
+    if (path_of(backend)->detour == NO_DETOUR && !backend->path.nat_checks[POOL_TCP].translated &&
+        relay_describe_backend(ticket->relay, &end)) {
+        struct topology *topology = &ticket->service->conductor->topology;
+        struct way way = topology_way(topology, &end.tuple.local, &end.tuple.remote);
+
+        closing->back = end.tuple;
+        closing->seq = end.seq;
+        closing->unacknowledged = end.unacknowledged;
+        closing->ack = end.ack;
+        /* Nothing is lost on the way to a local backend. */
+        closing->hop = way.local ? 0 : way.hop;
+        closing->unreachable |=
+            !host_addresses_find(topology_addresses(topology), &end.tuple.local);
+    }
+    relay_close(ticket->relay);
+    ticket->relay = NULL;
+    confirm_begin(ticket, true);
 }
 
 void confirm_on_answer(struct ticket *ticket, const struct answer *answer)
 {
-    struct confirmation *confirmation = ticket->confirmation;
+    struct closing *closing = ticket->closing;
 
-    if (answer->flags & FLAG_RST) {
-        conclude(ticket);
-    } else if (confirmation->answers < ANSWERS_MAX) {
-        confirmation->answers++;
+    if (answer->flags & (FLAG_RST | FLAG_SYN)) {
+        confirm_conclude(ticket);
+    } else if (ticket->pool && closing->answers < ANSWERS_PER_REPEAT) {
         /* A relay's port may have a new connection by now, so there the host's stack answers. */
-        if (!ticket->pool)
-            return;
-        confirmation->seq = answer->ack;
-        confirmation->unacknowledged = 0;
+        closing->answers++;
+        closing->seq = answer->ack;
+        closing->unacknowledged = 0;
         reset_and_probe(ticket);
     }
 }

@@ -6,9 +6,15 @@
 
 #include "conductor/model.h"
 
-/* These finish the ticket, now or later. The first takes one that is disconnected already. */
-void confirm_flow_reset(struct ticket *ticket, const struct flow *flow);
-void confirm_relay_reset(struct ticket *ticket, enum ending ending);
+/* These take a ticket that is disconnected and has its `closing`, and go on to its hold. */
+void confirm_begin(struct ticket *ticket, bool reset_was_sent);
+/* Resets the ticket's relay, which it still has. */
+void confirm_relay_reset(struct ticket *ticket);
+/* Stops asking. */
+void confirm_conclude(struct ticket *ticket);
 
 void confirm_on_answer(struct ticket *ticket, const struct answer *answer);
-void confirm_on_repeat_timer(struct ticket *ticket);
+void confirm_on_timer(struct ticket *ticket);
+
+/* Sends the backend a segment that is numbered `behind` the end of the client's stream. */
+void confirm_send(const struct ticket *ticket, uint32_t behind, uint8_t flags);

@@ -5,7 +5,7 @@
 #include "conductor/admission.h"
 #include "conductor/backend.h"
 #include "conductor/capacity.h"
-#include "conductor/confirm.h"
+#include "conductor/closing.h"
 #include "conductor/flow_watch.h"
 #include "conductor/kernel_lane.h"
 #include "conductor/ticket.h"
@@ -20,7 +20,18 @@ static uint64_t id_of(const struct ticket *ticket)
     return (uint64_t)((ticket->generation & ID_GENERATION_MASK) + 1) << ID_TICKET_BITS | ticket->id;
 }
 
-static enum connection_state state_of(const struct ticket *ticket)
+static enum connection_state running_state_of(const struct ticket *ticket, const struct flow *flow)
+{
+    enum relay_side closed = ticket->relay ? relay_closed_side(ticket->relay) : RELAY_NEITHER;
+
+    if (closed == RELAY_BACKEND || (flow && flow_end_has_closed(flow, true)))
+        return CONNECTION_BACKEND_CLOSED;
+    if (closed == RELAY_CLIENT || (flow && flow_end_has_closed(flow, false)))
+        return CONNECTION_CLIENT_CLOSED;
+    return CONNECTION_RUNNING;
+}
+
+static enum connection_state state_of(const struct ticket *ticket, const struct flow *flow)
 {
     switch (ticket->phase) {
     case PHASE_HELD:
@@ -33,8 +44,13 @@ static enum connection_state state_of(const struct ticket *ticket)
     case PHASE_CONNECTING:
     case PHASE_DIALING:
         return CONNECTION_CONNECTING;
+    case PHASE_ABSORBING:
+        return CONNECTION_ABSORBING;
+    case PHASE_CONFIRMING:
+    case PHASE_HOLDING:
+        return CONNECTION_CLOSING;
     default:
-        return CONNECTION_RUNNING;
+        return running_state_of(ticket, flow);
     }
 }
 
@@ -43,6 +59,8 @@ static enum lane lane_of(const struct ticket *ticket)
     if (ticket->phase == PHASE_HELD ||
         (ticket_is_session(ticket) && ticket->phase == PHASE_WAITING))
         return LANE_AUTO;
+    if (ticket_is_closing(ticket))
+        return ticket->pool ? LANE_KERNEL : LANE_RELAY;
     return ticket_on_kernel_lane(ticket) ? LANE_KERNEL : LANE_RELAY;
 }
 
@@ -57,7 +75,7 @@ static void describe(const struct ticket *ticket, const struct flow *flow,
     *view = (struct connection_view){.id = id_of(ticket),
                                      .client = {client->remote, client->remote_port, 0},
                                      .listen = {client->local, client->local_port, 0},
-                                     .state = state_of(ticket),
+                                     .state = state_of(ticket, flow),
                                      .lane = lane_of(ticket),
                                      .heavy = ticket->heavy,
                                      .udp = ticket_is_session(ticket),
@@ -89,7 +107,10 @@ static bool matches(const struct ticket *ticket, const struct connection_query *
 {
     const struct connection_filter *filter = query->filter;
 
-    return ticket_is_open(ticket) && (!filter->id || filter->id == id_of(ticket)) &&
+    /* To free a slot that the backend may be using takes a `kill` that names it. */
+    bool closing = closing_lasts(ticket) && (!query->kill || filter->id);
+
+    return (ticket_is_open(ticket) || closing) && (!filter->id || filter->id == id_of(ticket)) &&
            (!query->service || query->service == ticket->service) &&
            (!query->backend || is_of(query->backend, ticket->sched.director) ||
             is_of(query->backend, ticket->sched.sorter)) &&
@@ -103,11 +124,15 @@ static void list_if_matching(struct ticket *ticket, const struct connection_quer
         flow_watch_review(ticket);
     if (!matches(ticket, query))
         return;
+    if (ticket->phase == PHASE_RELAYING && ticket->relay)
+        relay_note_progress(ticket->relay);
     describe(ticket,
              ticket_on_kernel_lane(ticket) ? &ticket->service->conductor->programs.order->flow
                                            : NULL,
              &page->at[page->count++]);
-    if (query->kill)
+    if (query->kill && ticket_is_closing(ticket))
+        closing_cut_short(ticket);
+    else if (query->kill)
         connections_cut(ticket, ENDING_KILLED);
 }
 
@@ -139,7 +164,7 @@ void connections_cut(struct ticket *ticket, enum ending ending)
     if (ticket_on_kernel_lane(ticket))
         flow_watch_abort(ticket, ending);
     else if (ticket->relay && (ticket->phase == PHASE_DIALING || ticket->phase == PHASE_RELAYING))
-        confirm_relay_reset(ticket, ending);
+        closing_begin_relay(ticket, ending);
     else
         admission_turn_away(ticket, ending);
 }

@@ -4,6 +4,7 @@
 #include <sys/param.h>
 
 #include "base/memory.h"
+#include "conductor/half_closed.h"
 #include "conductor/phases.h"
 #include "conductor/ticket.h"
 
@@ -91,7 +92,7 @@ void doze_if_settled(struct conductor *conductor, uint32_t id)
     struct ticket *ticket = seat && !seat->kin ? seat->ticket : NULL;
 
     if (!ticket || ticket->phase != PHASE_FORWARDED || ticket_is_session(ticket) ||
-        !timer_is_set(&ticket->timer))
+        half_closed_is_listed(ticket) || !timer_is_set(&ticket->timer))
         return;
 
     struct row *row = pool_row(&conductor->tickets, id);

@@ -3,8 +3,10 @@
 #include <sys/param.h>
 
 #include "conductor/admission.h"
-#include "conductor/confirm.h"
+#include "conductor/closing.h"
 #include "conductor/flood.h"
+#include "conductor/half_closed.h"
+#include "conductor/hold.h"
 #include "conductor/idle.h"
 #include "conductor/service.h"
 #include "conductor/ticket.h"
@@ -37,24 +39,12 @@ static void count_served(struct ticket *ticket)
     backend->served++;
 }
 
-uint32_t flow_ticks(uint64_t time)
-{
-    return (uint32_t)(time * 1000000 >> HEARD_SHIFT);
-}
-
-uint64_t flow_time_since(uint32_t heard, uint64_t now)
-{
-    int32_t ticks = (int32_t)(flow_ticks(now) - heard);
-
-    return ticks > 0 ? ((uint64_t)ticks << HEARD_SHIFT) / 1000000 : 0;
-}
-
 /* Returns when to look again, or NEVER if it has ended the flow. */
 static uint64_t probe_if_silent(struct ticket *ticket, const struct flow *flow)
 {
     struct conductor *conductor = ticket->service->conductor;
     uint64_t after = ticket->service->config->probe_after;
-    uint64_t interval = after / (PROBES_MAX + 1);
+    uint64_t interval = probe_interval(after);
     uint64_t client = flow_time_since(flow->client.heard, conductor->now);
     uint64_t backend = flow_time_since(flow->backend.heard, conductor->now);
     uint64_t longest = MAX(client, backend);
@@ -67,7 +57,7 @@ static uint64_t probe_if_silent(struct ticket *ticket, const struct flow *flow)
     }
     if (ticket->probes && since_probe < interval)
         return conductor->now + interval - since_probe;
-    if (ticket->probes == PROBES_MAX && longest >= after + PROBES_MAX * interval) {
+    if (ticket->probes == PROBES_MAX && longest >= vanish_time(after)) {
         flow_watch_abort(ticket, ENDING_VANISHED);
         return NEVER;
     }
@@ -83,14 +73,14 @@ static uint64_t probe_if_silent(struct ticket *ticket, const struct flow *flow)
 void flow_watch_on_idle_timer(struct ticket *ticket)
 {
     const struct flow *flow = ordered_flow(ticket);
-    uint64_t now = ticket->service->conductor->now;
 
     flow_watch_review(ticket);
 
-    uint64_t next = ticket->phase == PHASE_FORWARDED ? probe_if_silent(ticket, flow) : NEVER;
+    uint64_t probe = ticket->phase == PHASE_FORWARDED ? probe_if_silent(ticket, flow) : NEVER;
+    uint64_t half_closed = probe == NEVER ? 0 : half_closed_judge(ticket, flow);
 
-    if (next != NEVER)
-        idle_judge(ticket, flow_time_since(flow->active, now), next);
+    if (half_closed)
+        idle_judge_traffic(ticket, ticket_traffic(ticket, flow), MIN(probe, half_closed));
 }
 
 void flow_watch_on_answered_timer(struct ticket *ticket)
@@ -127,6 +117,8 @@ void flow_watch_review(struct ticket *ticket)
         ticket_enter(ticket, PHASE_ANSWERED, now + HANDSHAKE_PROMPT_MS);
         flood_watch(ticket);
     }
+    if (ticket->phase == PHASE_FORWARDED && !ticket_is_session(ticket))
+        half_closed_retime(ticket, flow);
 }
 
 static struct port_history history_of(const struct flow *flow)
@@ -176,6 +168,8 @@ void flow_watch_on_closed(struct ticket *ticket, const struct flow *flow)
         note_answer(ticket);
     if (opened)
         count_served(ticket);
+    if (flow)
+        hold_note_answer(ticket, flow->longest_answer);
     service->totals.abandoned += ticket->ending == ENDING_ABANDONED;
     if (flow && ticket->ending == ENDING_REFUSED) {
         ticket->refusal = REFUSAL_CLIENT_FULL;
@@ -183,8 +177,8 @@ void flow_watch_on_closed(struct ticket *ticket, const struct flow *flow)
         reset_both_ends(ticket, flow);
     }
     ticket_disconnect(ticket, flow);
-    if (flow && opened && (flow->state == FLOW_CLIENT_RESET || flow->state == FLOW_ABORTED)) {
-        confirm_flow_reset(ticket, flow);
+    if (flow && flow_was_cut_short(flow)) {
+        closing_begin_flow(ticket, flow);
         return;
     }
     port_pool_give(ticket->pool, ticket->port, history_of(flow), service->conductor->now);
@@ -241,9 +235,16 @@ void flow_watch_abort(struct ticket *ticket, enum ending ending)
         flow_watch_review(ticket);
         return;
     }
-    if (!ticket_is_session(ticket))
-        reset_both_ends(ticket, ordered_flow(ticket));
-    flow_watch_on_closed(ticket, ordered_flow(ticket));
+
+    const struct flow flow = *ordered_flow(ticket);
+    struct injector *injector = &ticket->service->conductor->injector;
+
+    if (!ticket_is_session(ticket) && !flow_only_client_closed(&flow))
+        inject_reset(injector, &ticket->client, &flow, false);
+    /* A reset could make it discard what it has yet to read. */
+    if (!ticket_is_session(ticket) && ending != ENDING_HALF_CLOSED)
+        inject_reset(injector, &ticket->client, &flow, true);
+    flow_watch_on_closed(ticket, &flow);
 }
 
 /* A route that is missing may come back, so the flow keeps its hop. IPsec takes the hop away. */

@@ -1,9 +1,10 @@
 /*
- * Connections that the forwarder carries. It reports only their end, so the daemon reads a flow
- * when it needs to know more: once after the handshake, and then when it may have gone silent.
+ * Connections that the forwarder carries. It reports little but their end, so the daemon reads a
+ * flow when it needs to know more: once after the handshake, and then when it may have gone silent.
  */
 #pragma once
 
+#include "conductor/flow_time.h"
 #include "conductor/model.h"
 
 /* Reads the flow and moves the ticket to the phase that it shows. */
@@ -16,15 +17,10 @@ void flow_watch_adopt(struct ticket *ticket);
 
 /* Ends a flow whose client has not answered. False if it has, after all. */
 bool flow_watch_give_up(struct ticket *ticket);
-/* Resets both ends. */
+/* Resets both ends, unless closing.h or half_closed.h has a reason to spare one. */
 void flow_watch_abort(struct ticket *ticket, enum ending ending);
 /* Follows a change of routes. */
 void flow_watch_reroute(struct ticket *ticket);
 
 void flow_watch_on_answered_timer(struct ticket *ticket);
 void flow_watch_on_idle_timer(struct ticket *ticket);
-
-/* A time as flows keep it. */
-uint32_t flow_ticks(uint64_t time);
-/* Milliseconds since one of a flow's times. */
-uint64_t flow_time_since(uint32_t heard, uint64_t now);

@@ -3,6 +3,7 @@
 #include <sys/param.h>
 
 #include "conductor/connections.h"
+#include "conductor/half_closed.h"
 #include "conductor/ticket.h"
 
 #define POLL_MS_LEAST 20
@@ -13,22 +14,23 @@ static double share_of(uint64_t used, uint64_t limit)
     return used >= limit ? 1 : (double)used / (double)limit;
 }
 
-static uint64_t timeout_of(const struct service *service)
+/* Cutting a connection that awaits an answer would free nothing at the backend. */
+static uint64_t timeout_of(const struct service *service, bool awaits_answer)
 {
     const struct service_config *config = service->config;
     const struct sched_group *directors = &service->sched.directors;
     double slots = share_of(directors->running, MIN(directors->slots, directors->total_limit));
     double places = share_of(READ_ONCE(service->state->places.count.open), config->max_connection);
-    uint32_t range = config->idle_timeout.most - config->idle_timeout.least;
+    uint32_t range = awaits_answer ? 0 : config->idle_timeout.most - config->idle_timeout.least;
 
     return config->idle_timeout.most - (uint64_t)(range * MAX(slots, places)) + CLOCK_SLACK_MS;
 }
 
-void idle_judge(struct ticket *ticket, uint64_t idle, uint64_t latest)
+static void judge(struct ticket *ticket, uint64_t idle, bool awaits_answer, uint64_t latest)
 {
     const struct service *service = ticket->service;
     uint64_t least = service->config->idle_timeout.least;
-    uint64_t timeout = timeout_of(service);
+    uint64_t timeout = timeout_of(service, awaits_answer);
 
     if (!service->config->idle_timeout.most) {
         ticket_set_timer(ticket, latest);
@@ -42,15 +44,24 @@ void idle_judge(struct ticket *ticket, uint64_t idle, uint64_t latest)
     }
 }
 
+void idle_judge(struct ticket *ticket, uint64_t idle, uint64_t latest)
+{
+    judge(ticket, idle, false, latest);
+}
+
+void idle_judge_traffic(struct ticket *ticket, struct relay_traffic traffic, uint64_t latest)
+{
+    uint64_t now = ticket->service->conductor->now;
+
+    judge(ticket, now - MIN(now, traffic.active), traffic.client_spoke_last, latest);
+}
+
 void idle_retime(struct ticket *ticket)
 {
-    if ((ticket->phase != PHASE_FORWARDED && ticket->phase != PHASE_RELAYING) ||
-        !ticket->service->config->idle_timeout.most)
-        return;
+    const struct span *timeout = &ticket->service->config->idle_timeout;
 
-    uint64_t when = MAX(ticket->service->conductor->now,
-                        ticket->sched.arrived + ticket->service->config->idle_timeout.least);
-
-    if (!timer_is_set(&ticket->timer) || when < ticket->timer.node.key)
-        ticket_set_timer(ticket, when);
+    if ((ticket->phase == PHASE_FORWARDED || ticket->phase == PHASE_RELAYING) && timeout->most)
+        ticket_hasten_timer(ticket, ticket->sched.arrived + timeout->least);
+    if (ticket->phase == PHASE_RELAYING && ticket->relay)
+        half_closed_retime(ticket, NULL);
 }

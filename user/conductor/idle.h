@@ -8,5 +8,7 @@
 
 /* Ends the connection if it has been idle too long. Else sets its timer, to `latest` at most. */
 void idle_judge(struct ticket *ticket, uint64_t idle, uint64_t latest);
-/* Makes an established ticket's timer fire in time for its service's IdleTimeout. */
+/* The same, but the timeout does not shrink while the client awaits an answer. */
+void idle_judge_traffic(struct ticket *ticket, struct relay_traffic traffic, uint64_t latest);
+/* Makes an established ticket's timer fire in time for its service's timeouts. */
 void idle_retime(struct ticket *ticket);

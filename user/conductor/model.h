@@ -19,6 +19,7 @@
 #include "kernel/topology.h"
 #include "net/conntrack.h"
 #include "relay/relay.h"
+#include "sched/answer_time.h"
 #include "sched/pace.h"
 #include "sched/scheduler.h"
 #include "sched/tuner.h"
@@ -90,6 +91,7 @@ struct backend {
 
     struct path path;
     struct udp_history udp;
+    struct answer_times answer_times; /* over TCP */
     uint64_t served;
     uint64_t failures;
     uint64_t quiet_until; /* for the log */
@@ -125,6 +127,14 @@ struct flood_guard {
     uint64_t proven_in_window;
 };
 
+/* Connections whose backend has closed and whose client is silent, until their slots are wanted. */
+struct half_closed {
+    struct ticket *tickets; /* oldest first */
+    struct timer timer;
+    uint64_t refusals_seen;
+    uint32_t timeout; /* as last published */
+};
+
 struct service {
     struct conductor *conductor;
     const struct service_config *config;
@@ -141,6 +151,7 @@ struct service {
     struct backend *roster; /* all of them, and removed ones that still have connections */
     struct opening *openings;
     struct flood_guard flood;
+    struct half_closed half_closed;
     struct timer rest_timer;
     bool counts_clients;
     bool has_waiters;
@@ -159,8 +170,10 @@ struct service {
 
 /*
  *            +-> CONNECTING -> ANSWERED -> FORWARDED -+
- *   HELD <---+                                        +-> CONFIRMING -> HOLDING -> LINGERING
+ *   HELD <---+                                        +-> (ABSORBING) -> CONFIRMING -> HOLDING
  *     +-> HANDSHAKE -> (GREETING) -> WAITING <-> DIALING -> RELAYING -+
+ *
+ * From any phase a ticket may go to LINGERING or FREE.
  */
 enum phase {
     PHASE_FREE,
@@ -176,19 +189,7 @@ enum phase {
     PHASE_CONFIRMING, /* reset, and keeps its slot until the backend is known to agree */
     PHASE_HOLDING,    /* AbortHold */
     PHASE_LINGERING,  /* holds nothing but its flow, for retransmissions */
-};
-
-/* A reset that the backend has yet to confirm. Numbers are as on its wire. */
-struct confirmation {
-    struct tuple back;
-    uint64_t hold_until;
-    uint32_t seq;
-    uint32_t unacknowledged; /* so many bytes before `seq` may not have arrived */
-    uint32_t ack;
-    uint16_t hop;
-    __be16 window;
-    uint8_t repeats;
-    uint8_t answers;
+    PHASE_ABSORBING,  /* its client has closed and gone, and its backend has not */
 };
 
 /* What a ticket needs only until its connection is established. */
@@ -220,10 +221,11 @@ struct ticket {
     struct tuple client; /* after a PROXY header, the remote end is the one that it names */
     union {
         struct opening *opening;
-        struct session *session;           /* in place of that, for UDP */
-        struct confirmation *confirmation; /* while CONFIRMING */
-        struct ticket *next;               /* while LINGERING or FREE */
+        struct session *session; /* in place of that, for UDP */
+        struct closing *closing; /* while ABSORBING, CONFIRMING or HOLDING */
+        struct ticket *next;     /* while LINGERING or FREE */
     };
+    struct ticket *prev_half_closed, *next_half_closed;
     struct relay *relay;
     struct port_pool *pool; /* on the kernel lane */
     union {

@@ -1,9 +1,11 @@
 #include "conductor/phases.h"
 
 #include "base/memory.h"
+#include "conductor/absorb.h"
 #include "conductor/admission.h"
 #include "conductor/confirm.h"
 #include "conductor/flow_watch.h"
+#include "conductor/hold.h"
 #include "conductor/kernel_lane.h"
 #include "conductor/proxied.h"
 #include "conductor/relay_lane.h"
@@ -23,8 +25,9 @@ void phases_on_timer(struct timer *timer)
         [PHASE_FORWARDED] = flow_watch_on_idle_timer,
         [PHASE_DIALING] = relay_lane_on_dial_timer,
         [PHASE_RELAYING] = relay_watch_on_timer,
-        [PHASE_CONFIRMING] = confirm_on_repeat_timer,
-        [PHASE_HOLDING] = ticket_finish,
+        [PHASE_CONFIRMING] = confirm_on_timer,
+        [PHASE_HOLDING] = hold_release,
+        [PHASE_ABSORBING] = absorb_on_timer,
     };
     struct ticket *ticket = CONTAINER_OF(timer, struct ticket, timer);
     struct conductor *conductor = ticket->service->conductor;

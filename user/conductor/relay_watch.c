@@ -1,6 +1,11 @@
 #include "conductor/relay_watch.h"
 
-#include "conductor/confirm.h"
+#include <sys/param.h>
+
+#include "conductor/absorb.h"
+#include "conductor/closing.h"
+#include "conductor/half_closed.h"
+#include "conductor/hold.h"
 #include "conductor/idle.h"
 #include "conductor/ticket.h"
 
@@ -15,17 +20,45 @@ void relay_watch_keep_alive(const struct ticket *ticket)
 {
     uint32_t after = ticket->service->config->probe_after;
 
-    relay_keep_alive(ticket->relay, after, after / (PROBES_MAX + 1));
+    relay_keep_alive(ticket->relay, after, probe_interval(after));
+}
+
+static void review(struct ticket *ticket)
+{
+    const struct service_config *config = ticket->service->config;
+    uint64_t now = ticket->service->conductor->now;
+
+    if (!ticket->probed_at) {
+        relay_watch_keep_alive(ticket);
+        relay_want_news(ticket->relay);
+        hold_note_answer(ticket, relay_longest_answer(ticket->relay));
+    }
+    ticket->probed_at = 1;
+
+    /* Keep-alives do not run while data is in flight. */
+    struct relay_silence silence = relay_silence(ticket->relay);
+    uint64_t vanished = vanish_time(config->probe_after);
+
+    if (MAX(silence.client, silence.backend) >= vanished) {
+        closing_begin_relay(ticket, ENDING_VANISHED);
+        return;
+    }
+    if (config->idle_timeout.most)
+        relay_note_progress(ticket->relay);
+
+    uint64_t half_closed = half_closed_judge(ticket, NULL);
+    uint64_t next = silence.client || silence.backend
+                        ? vanished - MAX(silence.client, silence.backend)
+                        : config->probe_after;
+
+    if (half_closed)
+        idle_judge_traffic(ticket, relay_traffic(ticket->relay), MIN(half_closed, now + next));
 }
 
 void relay_watch_on_timer(struct ticket *ticket)
 {
     if (!relay_is_flushing(ticket->relay)) {
-        if (!ticket->probed_at)
-            relay_watch_keep_alive(ticket);
-        ticket->probed_at = 1;
-        idle_judge(ticket, ticket->service->conductor->now - relay_traffic(ticket->relay).active,
-                   NEVER);
+        review(ticket);
         return;
     }
     ticket_set_timer(ticket, ticket->service->conductor->now + FLUSH_POLL_MS);
@@ -44,8 +77,15 @@ void relay_watch_on_news(struct ticket *ticket, enum relay_news news)
     case RELAY_FLUSHING:
         ticket_enter(ticket, PHASE_RELAYING, ticket->service->conductor->now + FLUSH_POLL_MS);
         break;
+    case RELAY_CHANGED:
+        hold_note_answer(ticket, relay_longest_answer(ticket->relay));
+        half_closed_retime(ticket, NULL);
+        break;
+    case RELAY_ABSORBED:
+        absorb_on_relay_news(ticket);
+        break;
     case RELAY_CLIENT_RESET:
-        confirm_relay_reset(ticket, ENDING_CLIENT_RESET);
+        closing_begin_relay(ticket, ENDING_CLIENT_RESET);
         break;
     case RELAY_BACKEND_RESET:
         ticket_end(ticket, ENDING_BACKEND_RESET);

@@ -3,9 +3,12 @@
 #include <bpf/libbpf.h>
 #include <errno.h>
 
+#include "conductor/absorb.h"
 #include "conductor/admission.h"
 #include "conductor/confirm.h"
 #include "conductor/flow_watch.h"
+#include "conductor/half_closed.h"
+#include "conductor/hold.h"
 #include "conductor/kernel_lane.h"
 #include "conductor/ticket.h"
 #include "udp/forwarded.h"
@@ -31,10 +34,17 @@ static void on_ticket_report(struct conductor *conductor, const struct report *r
         kernel_lane_on_answer(ticket, &report->tuple, &report->answer);
     else if (report->kind == REPORT_ANSWER && ticket->phase == PHASE_CONFIRMING)
         confirm_on_answer(ticket, &report->answer);
+    else if (report->kind == REPORT_ANSWER && ticket->phase == PHASE_ABSORBING)
+        absorb_on_segment(ticket, &report->answer);
+    else if (report->kind == REPORT_SLOW_ANSWER && ticket_on_kernel_lane(ticket))
+        hold_note_answer(ticket, report->flow.longest_answer);
+    else if (report->kind == REPORT_HALF_CLOSED && ticket->phase == PHASE_FORWARDED)
+        half_closed_retime(ticket, &report->flow);
     else if (report->kind == REPORT_DOUBT && ticket_on_kernel_lane(ticket))
         flow_watch_on_doubt(ticket, &report->flow);
     else if (report->kind == REPORT_CLOSED && ticket_on_kernel_lane(ticket))
         flow_watch_on_closed(ticket, &report->flow);
+    doze_if_settled(conductor, report->ticket);
 }
 
 static int on_report(void *context, void *data, size_t size)
@@ -55,7 +65,7 @@ static int on_report(void *context, void *data, size_t size)
         forwarded_on_oversize(conductor, report);
     else
         on_ticket_report(conductor, report);
-    conductor->events++;
+    conductor->events += report->kind <= REPORT_CLOSED;
     return ++conductor->reports_drained < DRAIN_MAX ? 0 : -EAGAIN;
 }
 

@@ -41,11 +41,21 @@ struct service *service_new(struct conductor *conductor, uint32_t index, const c
     sched_init(&service->sched);
     service->rest_timer.fire = on_rest_over;
     stand_in_for(service, like);
+    service->half_closed.timeout = like->half_closed_timeout;
     snprintf(service->stand_in.name, sizeof(service->stand_in.name), "%.*s", CONFIG_NAME_MAX, name);
     memcpy(service->refusals_logged, service->state->refused, sizeof(service->refusals_logged));
     flood_init(service);
     conductor->service_at[index] = service;
     return service;
+}
+
+const struct service_config *service_settings_in(const struct config *config, const char *name,
+                                                 const struct service_config *otherwise)
+{
+    for (size_t i = 0; i < config->service_count; i++)
+        if (strncmp(config->services[i].name, name, CONFIG_NAME_MAX) == 0)
+            return &config->services[i];
+    return otherwise;
 }
 
 uint32_t service_free_index(struct conductor *conductor)
@@ -70,6 +80,7 @@ static void service_free(struct service *service)
 
     timer_set(&conductor->timers, &service->rest_timer, NEVER);
     timer_set(&conductor->timers, &service->flood.timer, NEVER);
+    timer_set(&conductor->timers, &service->half_closed.timer, NEVER);
     roster_reap(service, true);
     if (service->unsettled)
         LL_DELETE2(conductor->unsettled, service, next_unsettled);
@@ -114,7 +125,7 @@ void service_publish_detour(struct service *service)
     WRITE_ONCE(service->state->detour, service->flood.proving ? DETOUR_FLOOD : detour);
 }
 
-static void publish_policy(struct service *service)
+void service_publish_policy(struct service *service)
 {
     const struct service_config *config = service->config;
     struct sched_service *sched = &service->sched;
@@ -129,6 +140,9 @@ static void publish_policy(struct service *service)
     group_set_balance(&sched->sorters, config->balance);
     if ((config->idle_timeout.most && sched->running) || service->session_count)
         sweep_request(service->conductor, SWEEP_RETIME);
+    if (config->half_closed_timeout != service->half_closed.timeout && sched->running)
+        sweep_request(service->conductor, SWEEP_REVIEW | SWEEP_RETIME);
+    service->half_closed.timeout = config->half_closed_timeout;
     service_unsettle(service);
 }
 
@@ -143,7 +157,7 @@ void service_publish(struct service *service)
     WRITE_ONCE(state->places.max_connection, config->max_connection);
     WRITE_ONCE(state->max_per_client, config->max_per_client);
     service_publish_detour(service);
-    publish_policy(service);
+    service_publish_policy(service);
     service->counts_clients = config->max_per_client != UNLIMITED;
     if (starts_counting && (service->sched.running || service->openings))
         client_limit_count_open(service);

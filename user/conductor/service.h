@@ -11,6 +11,9 @@
  */
 struct service *service_new(struct conductor *conductor, uint32_t index, const char *name,
                             const struct service_config *like);
+/* The settings of the service of that name, or else `otherwise`. */
+const struct service_config *service_settings_in(const struct config *config, const char *name,
+                                                 const struct service_config *otherwise);
 /* Returns SERVICES_MAX if none is free. */
 uint32_t service_free_index(struct conductor *conductor);
 /* Lets it do without the configuration that it had. */
@@ -20,6 +23,8 @@ void services_reap(struct conductor *conductor, bool all);
 
 /* Brings the gate, the scheduler and the waiters into line with the service's own settings. */
 void service_publish(struct service *service);
+/* Only the scheduler's part of that. */
+void service_publish_policy(struct service *service);
 void service_publish_detour(struct service *service);
 
 /* Something has happened that may let a waiter run. */

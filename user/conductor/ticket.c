@@ -9,6 +9,8 @@
 #include "conductor/connections.h"
 #include "conductor/flood.h"
 #include "conductor/flow_watch.h"
+#include "conductor/half_closed.h"
+#include "conductor/hold.h"
 #include "conductor/phases.h"
 #include "conductor/service.h"
 #include "conductor/witness.h"
@@ -154,6 +156,17 @@ bool ticket_is_open(const struct ticket *ticket)
     return ticket->phase != PHASE_FREE && ticket->phase < PHASE_CONFIRMING;
 }
 
+static bool keeps_only_its_slot(const struct ticket *ticket)
+{
+    return ticket->phase == PHASE_ABSORBING || ticket->phase == PHASE_CONFIRMING ||
+           ticket->phase == PHASE_HOLDING;
+}
+
+bool ticket_is_closing(const struct ticket *ticket)
+{
+    return keeps_only_its_slot(ticket) && !ticket_is_session(ticket);
+}
+
 bool ticket_on_kernel_lane(const struct ticket *ticket)
 {
     return ticket->phase >= PHASE_CONNECTING && ticket->phase <= PHASE_FORWARDED;
@@ -167,7 +180,7 @@ static void count_phase(const struct ticket *ticket, int change)
         service->running.kernel += change;
     else if (ticket->phase == PHASE_DIALING || ticket->phase == PHASE_RELAYING)
         service->running.relay += change;
-    else if (ticket->phase == PHASE_CONFIRMING || ticket->phase == PHASE_HOLDING)
+    else if (keeps_only_its_slot(ticket))
         service->closing += change;
     else if ((ticket->phase == PHASE_HANDSHAKE || ticket->phase == PHASE_GREETING) &&
              ticket->sched.state == TICKET_IDLE)
@@ -196,6 +209,13 @@ void ticket_enter(struct ticket *ticket, enum phase phase, uint64_t when)
 void ticket_set_timer(struct ticket *ticket, uint64_t when)
 {
     timer_set(&ticket->service->conductor->timers, &ticket->timer, when);
+}
+
+void ticket_hasten_timer(struct ticket *ticket, uint64_t when)
+{
+    when = MAX(when, ticket->service->conductor->now);
+    if (when < (timer_is_set(&ticket->timer) ? ticket->timer.node.key : NEVER))
+        ticket_set_timer(ticket, when);
 }
 
 struct ticket *ticket_of_sched(const struct sched_ticket *sched)
@@ -234,17 +254,19 @@ struct relay_traffic ticket_traffic(const struct ticket *ticket, const struct fl
 {
     uint64_t now = ticket->service->conductor->now;
 
+    if (ticket_is_closing(ticket))
+        return (struct relay_traffic){.active = ticket->closing->active};
     if (ticket->relay)
         return relay_traffic(ticket->relay);
     if (ticket->phase == PHASE_RELAYING)
         return ticket->session->facts.traffic;
     if (!flow || !(flow->marks & MARK_OPENED))
         return (struct relay_traffic){.active = ticket->sched.arrived};
-    return (struct relay_traffic){
-        .from_client = payload_of(ticket, flow, false),
-        .from_backend = payload_of(ticket, flow, true),
-        .active = MAX(ticket->sched.arrived, now - MIN(now, flow_time_since(flow->active, now))),
-        .client_spoke_last = flow->client_spoke_last};
+    return (struct relay_traffic){.from_client = payload_of(ticket, flow, false),
+                                  .from_backend = payload_of(ticket, flow, true),
+                                  .active =
+                                      MAX(ticket->sched.arrived, flow_time_of(flow->active, now)),
+                                  .client_spoke_last = flow->client_spoke_last};
 }
 
 void ticket_drop_flow(struct ticket *ticket)
@@ -254,12 +276,15 @@ void ticket_drop_flow(struct ticket *ticket)
     ticket->owns_flow = false;
 }
 
-void ticket_disconnect(struct ticket *ticket, const struct flow *flow)
+void ticket_give_up_place(struct ticket *ticket, const struct flow *flow)
 {
     struct service *service = ticket->service;
 
     if (ticket_is_open(ticket))
         connections_record_end(ticket, flow);
+    if (ticket->phase == PHASE_RELAYING && ticket->relay)
+        hold_note_answer(ticket, relay_longest_answer(ticket->relay));
+    half_closed_unlist(ticket);
     ticket_enter(ticket, PHASE_FREE, NEVER);
     ticket_end_opening(ticket);
     ticket_drop_flow(ticket);
@@ -269,6 +294,11 @@ void ticket_disconnect(struct ticket *ticket, const struct flow *flow)
         places_release(&service->state->places, &service->conductor->state->places,
                        count_step(1, 0));
     ticket->owns_place = false;
+}
+
+void ticket_disconnect(struct ticket *ticket, const struct flow *flow)
+{
+    ticket_give_up_place(ticket, flow);
     if (ticket->relay)
         relay_close(ticket->relay);
     ticket->relay = NULL;
@@ -388,11 +418,14 @@ static void let_go(struct ticket *ticket, void *context)
     struct conductor *conductor = context;
 
     ticket->ending = ENDING_STOPPED;
-    if (ticket->phase == PHASE_CONFIRMING)
-        free(ticket->confirmation);
-    else if (ticket_on_kernel_lane(ticket))
+    half_closed_unlist(ticket);
+    if (ticket_is_closing(ticket)) {
+        free(ticket->closing);
+        ticket->closing = NULL;
+    }
+    if (ticket_on_kernel_lane(ticket))
         ticket_end_opening(ticket);
-    else if (ticket_is_open(ticket))
+    else if (ticket_is_open(ticket) || ticket->relay)
         ticket_disconnect(ticket, NULL);
     timer_set(&conductor->timers, &ticket->timer, NEVER);
     pool_give(&conductor->tickets, ticket);

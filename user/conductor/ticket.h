@@ -37,9 +37,13 @@ struct ticket *ticket_in_handshake(const struct conductor *conductor, const stru
 /* Moves the ticket, with the counts and the index that depend on its phase, and sets its timer. */
 void ticket_enter(struct ticket *ticket, enum phase phase, uint64_t when);
 void ticket_set_timer(struct ticket *ticket, uint64_t when);
+/* The same, unless it is set to fire sooner. */
+void ticket_hasten_timer(struct ticket *ticket, uint64_t when);
 struct ticket *ticket_of_sched(const struct sched_ticket *sched);
 /* Whether its connection is waiting or running. */
 bool ticket_is_open(const struct ticket *ticket);
+/* Whether it is a connection that has ended, and still has its slot. */
+bool ticket_is_closing(const struct ticket *ticket);
 bool ticket_is_session(const struct ticket *ticket);
 bool ticket_on_kernel_lane(const struct ticket *ticket);
 
@@ -55,6 +59,8 @@ void ticket_drop_flow(struct ticket *ticket);
  * The slot is not. `flow` is its last state, or NULL.
  */
 void ticket_disconnect(struct ticket *ticket, const struct flow *flow);
+/* The same, but its relay stays. */
+void ticket_give_up_place(struct ticket *ticket, const struct flow *flow);
 /* Gives back everything. A ticket that has a port lingers, and any other is freed. */
 void ticket_finish(struct ticket *ticket);
 void ticket_end(struct ticket *ticket, enum ending ending);

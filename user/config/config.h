@@ -22,6 +22,8 @@
 #define CONFIG_FLEET_URLS_MAX 16
 #define CONFIG_POOL_MAX 16777216
 
+#define DURATION_AUTO (UNLIMITED - 1)
+
 enum lane {
     LANE_AUTO,
     LANE_KERNEL,
@@ -162,7 +164,9 @@ struct service_config {
     uint32_t listen_backlog;
     uint32_t queue_timeout; /* may be UNLIMITED */
     uint32_t connect_timeout;
-    uint32_t abort_hold;
+    uint32_t abort_hold; /* may be DURATION_AUTO */
+    uint32_t absorb_timeout;
+    uint32_t half_closed_timeout; /* may be DURATION_AUTO or UNLIMITED */
     uint32_t probe_after;
     bool abandon_on_close;
     bool log_connections;
@@ -256,6 +260,8 @@ void config_print(const struct config *config, FILE *out);
 struct backend_config *config_backend_at(const struct service_config *service, size_t index);
 struct backend_config config_copy_backend(const struct backend_config *backend);
 void config_free_backend(struct backend_config *backend);
+/* A service that has no addresses, and every setting at its default. */
+struct service_config config_default_service(void);
 bool config_has_sort_listen(const struct service_config *service);
 bool config_has_udp_listen(const struct service_config *service);
 bool config_listens_on(const struct config *config, const struct address *address);

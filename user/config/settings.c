@@ -122,8 +122,12 @@ const struct setting settings[] = {
      .help = "the longest wait for a backend's answer"},
     {"ListenBacklog", SERVICE(listen_backlog, count_type, "4096"), OR_UNLIMITED, LIVE,
      .help = "the listeners' accept queue"},
-    {"AbortHold", SERVICE(abort_hold, duration_type, "0"), LIVE,
+    {"AbortHold", SERVICE(abort_hold, auto_duration_type, "auto"), LIVE,
      .help = "how long a reset connection keeps its slot"},
+    {"AbsorbTimeout", SERVICE(absorb_timeout, duration_type, "10m"), LIVE,
+     .help = "how long work may outlast a closed client"},
+    {"HalfClosedTimeout", SERVICE(half_closed_timeout, auto_duration_type, "auto"), POSITIVE,
+     OR_UNLIMITED, LIVE, .help = "a client's silence after its backend closed"},
     {"AbandonOnClose", SERVICE(abandon_on_close, switch_type, "no"), LIVE,
      .help = "drop a waiter that sent data and closed"},
     {"Lane", SERVICE(lane, lane_type, "auto"), LIVE, .help = "how the bytes travel"},
@@ -315,6 +319,15 @@ void settings_initialize(enum scope scope, void *fields)
     for (const struct setting *row = settings; row < settings + setting_count; row++)
         if (row->scope == scope && row->initial)
             free(setting_store(row, fields, row->initial));
+}
+
+struct service_config config_default_service(void)
+{
+    struct service_config service = {0};
+
+    settings_initialize(SCOPE_SERVICE, &service);
+    settings_initialize(SCOPE_BACKEND, &service.defaults);
+    return service;
 }
 
 json_t *setting_describe(const struct setting *setting, const void *fields)

@@ -140,6 +140,24 @@ static char *duration_text(const void *field)
     return must_format("%u%s", milliseconds / units[unit].milliseconds, units[unit].name);
 }
 
+static char *parse_auto_duration(const char *word, const struct bounds *bounds, void *field)
+{
+    if (strcasecmp(word, "auto") != 0)
+        return parse_duration(word, bounds, field);
+    *(uint32_t *)field = DURATION_AUTO;
+    return NULL;
+}
+
+static char *auto_duration_text(const void *field)
+{
+    return *(const uint32_t *)field == DURATION_AUTO ? must_format("auto") : duration_text(field);
+}
+
+static json_t *describe_auto_duration(const void *field)
+{
+    return *(const uint32_t *)field == DURATION_AUTO ? json_string("auto") : describe_number(field);
+}
+
 static char *parse_switch(const char *word, const struct bounds *bounds, void *field)
 {
     bool yes = strcasecmp(word, "yes") == 0;
@@ -306,6 +324,11 @@ const struct value_type duration_type = {.placeholder = "TIME",
                                          .parse = parse_duration,
                                          .text = duration_text,
                                          .describe = describe_number};
+const struct value_type auto_duration_type = {.placeholder = "auto|TIME",
+                                              .json_suffix = "_ms",
+                                              .parse = parse_auto_duration,
+                                              .text = auto_duration_text,
+                                              .describe = describe_auto_duration};
 const struct value_type switch_type = {.placeholder = "yes|no",
                                        .parse = parse_switch,
                                        .text = switch_text,

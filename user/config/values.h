@@ -29,6 +29,7 @@ struct value_type {
 
 extern const struct value_type count_type;          /* uint32_t */
 extern const struct value_type duration_type;       /* uint32_t, milliseconds */
+extern const struct value_type auto_duration_type;  /* the same, or DURATION_AUTO */
 extern const struct value_type switch_type;         /* bool */
 extern const struct value_type lane_type;           /* enum lane */
 extern const struct value_type mode_type;           /* enum mode */

@@ -9,10 +9,10 @@
 #include "control/json.h"
 
 static const char *const state_names[] = {
-    [CONNECTION_HANDSHAKE] = "handshake",
-    [CONNECTION_WAITING] = "waiting",
-    [CONNECTION_CONNECTING] = "connecting",
-    [CONNECTION_RUNNING] = "running",
+    [CONNECTION_HANDSHAKE] = "handshake",       [CONNECTION_WAITING] = "waiting",
+    [CONNECTION_CONNECTING] = "connecting",     [CONNECTION_RUNNING] = "running",
+    [CONNECTION_CLIENT_CLOSED] = "half-closed", [CONNECTION_BACKEND_CLOSED] = "half-closed",
+    [CONNECTION_ABSORBING] = "absorbing",       [CONNECTION_CLOSING] = "closing",
 };
 
 /* NULL while it is undecided. */
@@ -47,6 +47,10 @@ json_t *connection_describe(const struct connection_view *connection)
 
     put_connection(object, connection);
     put_text(object, "state", state_names[connection->state]);
+    if (connection->state == CONNECTION_CLIENT_CLOSED)
+        put_text(object, "closed_by", "client");
+    else if (connection->state == CONNECTION_BACKEND_CLOSED)
+        put_text(object, "closed_by", "backend");
     put_number(object, "age_ms", connection->age_ms);
     put_number(object, "idle_ms", connection->idle_ms);
     return object;

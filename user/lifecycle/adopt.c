@@ -1,10 +1,14 @@
 #include "lifecycle/adopt.h"
 
 #include <bpf/bpf.h>
+#include <sys/param.h>
 
 #include "base/log.h"
+#include "base/memory.h"
 #include "conductor/backend.h"
+#include "conductor/closing.h"
 #include "conductor/flow_watch.h"
+#include "conductor/hold.h"
 #include "conductor/listeners.h"
 #include "conductor/reports.h"
 #include "conductor/roster.h"
@@ -14,9 +18,17 @@
 #include "kernel/gate.h"
 #include "kernel/pins.h"
 
+struct pinned_slot {
+    struct closing_key key;
+    struct closing_slot slot;
+};
+
 struct adoption {
     struct conductor *conductor;
     const struct config *config;
+    struct pinned_slot *slots; /* as they were before this daemon added any */
+    size_t slot_count;
+    uint32_t live;
 };
 
 /* A flow to a sorter's own address knows its director only by name. */
@@ -34,40 +46,51 @@ static struct backend_key director_named(const struct config *config, const char
     return (struct backend_key){.tag = tag};
 }
 
-static void take_slots(struct ticket *ticket, const struct flow_plan *plan,
-                       const struct config *config)
+static void take_slots(struct ticket *ticket, struct backend_key director,
+                       const struct backend_key *sorter)
 {
     struct service *service = ticket->service;
+
+    ticket->heavy = sorter != NULL;
+    ticket->sched.state = TICKET_RUNNING;
+    ticket->sched.director = &roster_find(service, director)->sched;
+    ticket->sched.sorter = sorter ? &roster_find(service, *sorter)->sched : NULL;
+    sched_adopt(&service->sched, &ticket->sched);
+}
+
+static struct ticket *ticket_for_flow(const struct adoption *adoption, const struct tuple *client,
+                                      const struct flow *flow)
+{
+    struct conductor *conductor = adoption->conductor;
+    struct service *service = conductor->service_at[flow->service];
+    struct ticket *ticket = ticket_new(service, client, flow->generation);
+    const struct flow_plan *plan = &flow->plan;
     struct endpoint target = {plan->back.remote, plan->back.remote_port, 0};
     struct backend_key director = {.endpoint = target, .tag = plan->director};
     struct backend_key sorter = {.sorter = true, .tag = plan->sorter};
 
     if (plan->to_sorter) {
-        director = director_named(config, service->config->name, plan->director);
+        director = director_named(adoption->config, service->config->name, plan->director);
         sorter.endpoint = target;
     }
-    ticket->sched.state = TICKET_RUNNING;
-    ticket->sched.director = &roster_find(service, director)->sched;
-    ticket->sched.sorter = plan->heavy ? &roster_find(service, sorter)->sched : NULL;
-    sched_adopt(&service->sched, &ticket->sched);
+    if (flow->state == FLOW_ANSWERED)
+        ticket_begin_opening(ticket, plan->heavy);
+    ticket->sched.arrived = plan->arrived * 1000ULL;
+    ticket->client_hop = flow->client.hop;
+    ticket->backend_hop = flow->backend.hop;
+    take_slots(ticket, director, plan->heavy ? &sorter : NULL);
+    ticket_adopt_port(conductor, ticket, &plan->back, true);
+    hold_note_answer(ticket, flow->longest_answer);
+    return ticket;
 }
 
 static void adopt_live(const struct adoption *adoption, const struct tuple *client,
                        const struct flow *flow)
 {
     struct conductor *conductor = adoption->conductor;
-    struct ticket *ticket =
-        ticket_new(conductor->service_at[flow->service], client, flow->generation);
+    struct ticket *ticket = ticket_for_flow(adoption, client, flow);
     uint32_t id = ticket->id;
 
-    if (flow->state == FLOW_ANSWERED)
-        ticket_begin_opening(ticket, flow->plan.heavy);
-    ticket->heavy = flow->plan.heavy;
-    ticket->sched.arrived = flow->plan.arrived * 1000ULL;
-    ticket->client_hop = flow->client.hop;
-    ticket->backend_hop = flow->backend.hop;
-    take_slots(ticket, &flow->plan, adoption->config);
-    ticket_adopt_port(conductor, ticket, &flow->plan.back, true);
     topology_check_address(&conductor->topology, &client->local);
     topology_check_address(&conductor->topology, &flow->plan.back.local);
     if (ticket_is_session(ticket)) {
@@ -78,9 +101,75 @@ static void adopt_live(const struct adoption *adoption, const struct tuple *clie
     doze_if_settled(conductor, id);
 }
 
+static bool keeps_its_port(const struct programs *programs, const struct flow *flow)
+{
+    struct return_path path;
+
+    return bpf_map_lookup_elem(programs->map.returns, &flow->plan.back, &path) == 0 &&
+           path.generation == flow->generation;
+}
+
+/*
+ * A flow that was reset and has no pinned slot is one that the last daemon had finished with, or
+ * never heard of. Asking the backend again is harmless. Returns whether the flow is still needed.
+ */
+static bool adopt_reset(const struct adoption *adoption, const struct tuple *client,
+                        const struct flow *flow)
+{
+    const struct programs *programs = &adoption->conductor->programs;
+    const struct closing_key key = {*client, flow->generation};
+    struct closing_slot slot;
+
+    if (client->protocol != IPPROTO_TCP || !flow_was_cut_short(flow) ||
+        !keeps_its_port(programs, flow))
+        return false;
+    if (bpf_map_lookup_elem(programs->map.closing, &key, &slot) == 0)
+        return slot.step != CLOSING_HOLD;
+
+    struct ticket *ticket = ticket_for_flow(adoption, client, flow);
+
+    ticket->ending = flow->state == FLOW_CLIENT_RESET ? ENDING_CLIENT_RESET : ENDING_KILLED;
+    ticket_order(ticket, ORDER_REVIEW);
+    closing_begin_flow(ticket, flow);
+    return true;
+}
+
+static void collect_slot(void *context, const void *key, const void *slot)
+{
+    struct adoption *adoption = context;
+    size_t count = adoption->slot_count++;
+
+    if (powerof2(count))
+        adoption->slots = must_resize(adoption->slots, count * 2 + 1, sizeof(*adoption->slots));
+    adoption->slots[count] =
+        (struct pinned_slot){*(const struct closing_key *)key, *(const struct closing_slot *)slot};
+}
+
+static void adopt_slot(struct conductor *conductor, const struct pinned_slot *pinned)
+{
+    const struct closing_slot *slot = &pinned->slot;
+    struct service *service = conductor->service_at[slot->service % SERVICES_MAX];
+
+    if (!service) {
+        bpf_map_delete_elem(conductor->programs.map.closing, &pinned->key);
+        return;
+    }
+
+    struct ticket *ticket = ticket_new(service, &pinned->key.client, pinned->key.generation);
+    struct return_path path = {ticket->client, ticket->generation, ticket->id};
+
+    ticket->sched.arrived = slot->arrived * 1000ULL;
+    take_slots(ticket, slot->director, slot->heavy ? &slot->sorter : NULL);
+    if (slot->kernel_lane && slot->step != CLOSING_HOLD) {
+        ticket_adopt_port(conductor, ticket, &slot->closing.back, true);
+        bpf_map_update_elem(conductor->programs.map.returns, &slot->closing.back, &path, BPF_ANY);
+    }
+    closing_resume(ticket, slot);
+}
+
 static void visit_flow(void *context, const void *client, const void *value)
 {
-    const struct adoption *adoption = context;
+    struct adoption *adoption = context;
     struct programs *programs = &adoption->conductor->programs;
     struct flow flow = *(const struct flow *)value;
 
@@ -91,8 +180,12 @@ static void visit_flow(void *context, const void *client, const void *value)
     }
     if (flow_is_live(flow.state) && adoption->conductor->service_at[flow.service]) {
         adopt_live(adoption, client, &flow);
+        adoption->live++;
         return;
     }
+    if (adoption->conductor->service_at[flow.service] && adopt_reset(adoption, client, &flow))
+        return;
+
     bool quarantined = flow.plan.back.protocol == IPPROTO_UDP && flow.state != FLOW_FINISHED;
 
     programs->order->flow.plan.back = quarantined ? (struct tuple){0} : flow.plan.back;
@@ -145,20 +238,25 @@ static void visit_listener(void *context, const void *endpoint, const void *valu
 int adopt(struct conductor *conductor, const struct config *config)
 {
     struct programs *programs = &conductor->programs;
-    struct adoption adoption = {conductor, config};
+    const struct service_config defaults = config_default_service();
+    struct adoption adoption = {.conductor = conductor, .config = config};
 
-    for (uint32_t index = 0; index < SERVICES_MAX; index++)
-        if (*programs->services[index].name)
-            service_new(conductor, index, programs->services[index].name, &config->services[0]);
+    for (uint32_t index = 0; index < SERVICES_MAX; index++) {
+        const char *name = programs->services[index].name;
+
+        if (*name)
+            service_new(conductor, index, name, service_settings_in(config, name, &defaults));
+    }
     reports_discard(conductor);
     access_sets_sweep(programs);
 
-    int error = map_walk(programs->map.flows, visit_flow, &adoption);
+    int error = map_walk(programs->map.closing, collect_slot, &adoption);
 
+    error = error ? error : map_walk(programs->map.flows, visit_flow, &adoption);
     error = error ? error : map_walk(programs->map.sessions, visit_flow, &adoption);
-
-    uint32_t adopted = conductor->tickets.count;
-
+    for (size_t i = 0; i < adoption.slot_count; i++)
+        adopt_slot(conductor, &adoption.slots[i]);
+    free(adoption.slots);
     error =
         error ? error : map_walk(programs->map.session_returns, visit_session_return, conductor);
     error = error ? error : map_walk(programs->map.returns, visit_return_path, conductor);
@@ -171,7 +269,7 @@ int adopt(struct conductor *conductor, const struct config *config)
     for (uint32_t index = 0; index < SERVICES_MAX; index++)
         if (conductor->service_at[index])
             count_keep_forwarded(&programs->services[index].places.count);
-    if (adopted)
-        log_line("adopted %u connections", adopted);
+    if (adoption.live)
+        log_line("adopted %u connections", adoption.live);
     return 0;
 }

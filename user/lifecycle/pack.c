@@ -2,6 +2,7 @@
 
 #include "conductor/backend.h"
 #include "conductor/capacity.h"
+#include "conductor/half_closed.h"
 #include "conductor/ticket.h"
 #include "health/probe.h"
 #include "lifecycle/records.h"
@@ -20,7 +21,10 @@ static void pack_service(const struct service *service, struct parcel *parcel)
     struct service_record record = {.index = service->index,
                                     .standing = service->standing,
                                     .backends = HASH_COUNT(service->roster),
-                                    .proving = service->flood.proving};
+                                    .proving = service->flood.proving,
+                                    .has_settings = true,
+#define PUT_SETTING(field) .field = service->config->field,
+                                    KEPT_SETTINGS(PUT_SETTING)};
     uint32_t position = 0;
 
     memcpy(record.name, service->config->name, sizeof(record.name));
@@ -42,7 +46,8 @@ static void pack_service(const struct service *service, struct parcel *parcel)
                                        .failing = backend->sched.failing,
                                        .served = backend->served,
                                        .failures = backend->failures,
-                                       .udp = backend->udp};
+                                       .udp = backend->udp,
+                                       .answer_times = backend->answer_times};
 
         memcpy(entry.name, backend->config.name, sizeof(entry.name));
         parcel_put(parcel, &entry, sizeof(entry));
@@ -88,10 +93,14 @@ static void pack_ticket(const struct ticket *from, struct parcel *parcel)
                                    .failures = from->sched.failures,
                                    .has_opening = begun && !ticket_is_session(from),
                                    .has_session = begun && ticket_is_session(from),
+                                   .has_closing = ticket_is_closing(from),
                                    .has_relay = from->relay};
     struct ticket_record *to = &record;
 
     TICKET_FIELDS(COPY_FIELD)
+    /* Its timer lists it again. */
+    if (half_closed_is_listed(from))
+        record.timer = from->service->conductor->now;
     if (from->pool)
         record.back = port_pool_tuple(from->pool, from->port);
     if (from->has_resting_fd)
@@ -101,8 +110,8 @@ static void pack_ticket(const struct ticket *from, struct parcel *parcel)
         session_pack(from->session, parcel);
     if (record.has_opening)
         pack_opening(from->opening, parcel);
-    if (from->phase == PHASE_CONFIRMING)
-        parcel_put(parcel, from->confirmation, sizeof(*from->confirmation));
+    if (record.has_closing)
+        parcel_put(parcel, from->closing, sizeof(*from->closing));
     if (from->relay)
         relay_pack(from->relay, parcel);
 }

@@ -21,6 +21,17 @@ struct conductor_record {
     uint32_t takeover;
 };
 
+/* What a removed service goes on with, since the successor's configuration has nothing on it. */
+/* clang-format off */
+#define KEPT_SETTINGS(X) \
+    X(max_connection) X(max_queue) X(max_per_client) X(queue_timeout) X(connect_timeout) \
+    X(abort_hold) X(absorb_timeout) X(half_closed_timeout) X(probe_after) X(abandon_on_close) \
+    X(log_connections) X(lane) X(balance) X(total_multimax) X(spill_after) X(idle_timeout) \
+    X(priority_aging) X(fair_share) X(session_timeout) X(replies)
+/* clang-format on */
+
+#define SETTING_FIELD(field) __typeof__(((struct service_config *)NULL)->field) field;
+
 /* Followed by its totals, each as a record of its own. */
 struct service_record {
     char name[CONFIG_NAME_MAX + 1];
@@ -30,6 +41,8 @@ struct service_record {
     uint32_t proving;
     uint64_t refused[REFUSAL_SLOTS];
     uint64_t refusals_logged[REFUSAL_SLOTS];
+    bool has_settings;
+    KEPT_SETTINGS(SETTING_FIELD)
 };
 
 /* clang-format off */
@@ -50,6 +63,7 @@ struct backend_record {
     uint32_t answers;
     uint32_t limit; /* in force; it stays so if the backend's service is removed */
     struct udp_history udp;
+    struct answer_times answer_times;
 };
 
 #define BACKEND_PARTS(X) X(fitness) X(advice) X(tuner)
@@ -60,7 +74,7 @@ struct listener_record {
     uint32_t descriptor;
 };
 
-/* Followed by its opening, its session, its confirmation and its relay, those that it has. */
+/* Followed by its opening, its session, its closing and its relay, those that it has. */
 struct ticket_record {
     struct tuple client;
     struct tuple back; /* port 0: it has no source port */
@@ -87,12 +101,16 @@ struct ticket_record {
     uint64_t client_hash;
     uint32_t resting_descriptor;
     bool has_session, answer_noted, has_resting_fd;
+    uint8_t padding[1];
+    bool has_closing; /* as one that is CONFIRMING always has */
+    uint8_t ending;
 };
 
 /* clang-format off */
 #define TICKET_FIELDS(X) \
     X(client) X(probed_at) X(generation) X(waited) X(client_hop) X(backend_hop) X(probes) \
-    X(heavy) X(owns_place) X(owns_flow) X(counts_for_client) X(answer_noted) X(has_resting_fd)
+    X(heavy) X(owns_place) X(owns_flow) X(counts_for_client) X(answer_noted) X(has_resting_fd) \
+    X(ending)
 /* clang-format on */
 
 struct opening_record {

@@ -25,6 +25,7 @@ static struct backend *unpack_backend(struct service *service, struct parcel *pa
     backend->served = record.served;
     backend->failures = record.failures;
     backend->udp = record.udp;
+    backend->answer_times = record.answer_times;
     group_set_failing(&backend->sched, record.failing);
     capacity_publish(backend);
     backend->ramp_start = record.ramp_start;
@@ -40,15 +41,23 @@ static struct backend *unpack_backend(struct service *service, struct parcel *pa
 
 /* `backends` serves as the table of positions until the tickets are in. */
 static void unpack_service(struct conductor *conductor, const struct config *config,
-                           struct parcel *parcel)
+                           const struct service_config *defaults, struct parcel *parcel)
 {
     struct service_record record;
 
     parcel_get(parcel, &record, sizeof(record));
 
-    struct service *service =
-        service_new(conductor, record.index % SERVICES_MAX, record.name, &config->services[0]);
+    struct service_config settings = *service_settings_in(config, record.name, defaults);
 
+#define GET_SETTING(field) settings.field = record.field;
+    if (record.has_settings) {
+        KEPT_SETTINGS(GET_SETTING)
+    }
+
+    struct service *service =
+        service_new(conductor, record.index % SERVICES_MAX, record.name, &settings);
+
+    service_publish_policy(service);
     service->standing = record.standing;
     if (!conductor->ebpf)
         memcpy(service->state->refused, record.refused, sizeof(record.refused));
@@ -69,6 +78,17 @@ static void unpack_opening(struct opening *to, struct parcel *parcel)
 
     parcel_get(parcel, &record, sizeof(record));
     OPENING_FIELDS(COPY_FIELD)
+}
+
+/* Version 0.1.0 sends none for a hold, and no `since`. */
+static void unpack_closing(struct ticket *to, const struct ticket_record *record,
+                           struct parcel *parcel)
+{
+    to->closing = must_calloc(1, sizeof(*to->closing));
+    if (record->has_closing || record->phase == PHASE_CONFIRMING)
+        parcel_get(parcel, to->closing, sizeof(*to->closing));
+    if (!record->has_closing)
+        to->closing->since = to->closing->active = to->service->conductor->now;
 }
 
 static struct sched_backend *backend_at(const struct service *service, uint32_t position)
@@ -96,6 +116,8 @@ static void resume_ticket(struct ticket *ticket, const struct ticket_record *rec
     /* A handshake's timer puts it under the flood guard's eye again. */
     ticket_enter(ticket, record->phase,
                  record->phase == PHASE_HANDSHAKE ? conductor->now : record->timer);
+    if (record->phase == PHASE_RELAYING)
+        ticket_hasten_timer(ticket, conductor->now + service->config->probe_after);
     if (record->phase == PHASE_ANSWERED)
         flood_watch(ticket);
     /* Without eBPF the counts were in the other daemon's memory. */
@@ -120,7 +142,8 @@ static void unpack_ticket(struct conductor *conductor, struct parcel *parcel)
     TICKET_FIELDS(COPY_FIELD)
     if (record.back.local_port)
         ticket_adopt_port(conductor, to, &record.back,
-                          record.phase < PHASE_HOLDING || ticket_is_session(to));
+                          record.phase < PHASE_HOLDING || record.phase == PHASE_ABSORBING ||
+                              ticket_is_session(to));
     if (record.has_resting_fd) {
         to->resting_fd = parcel_get_descriptor(parcel, record.resting_descriptor);
         conductor->sessions.sockets++;
@@ -136,10 +159,9 @@ static void unpack_ticket(struct conductor *conductor, struct parcel *parcel)
         ticket_begin_opening(to, record.heavy);
         unpack_opening(to->opening, parcel);
     }
-    if (record.phase == PHASE_CONFIRMING) {
-        to->confirmation = must_calloc(1, sizeof(*to->confirmation));
-        parcel_get(parcel, to->confirmation, sizeof(*to->confirmation));
-    }
+    if (record.has_closing || record.phase == PHASE_CONFIRMING ||
+        (record.phase == PHASE_HOLDING && !ticket_is_session(to)))
+        unpack_closing(to, &record, parcel);
     if (record.has_relay)
         to->relay = relay_unpack(&conductor->relays, parcel, to);
     resume_ticket(to, &record);
@@ -149,6 +171,7 @@ static void unpack_ticket(struct conductor *conductor, struct parcel *parcel)
 const char *handover_unpack(struct conductor *conductor, const struct config *config,
                             struct parcel *parcel, struct handover_sockets *sockets)
 {
+    const struct service_config defaults = config_default_service();
     struct conductor_record record;
 
     parcel_get(parcel, &record, sizeof(record));
@@ -158,7 +181,7 @@ const char *handover_unpack(struct conductor *conductor, const struct config *co
         parcel_get_descriptor(parcel, record.lock), parcel_get_descriptor(parcel, record.control),
         parcel_get_descriptor(parcel, record.http), parcel_get_descriptor(parcel, record.takeover)};
     for (uint32_t i = 0; i < record.services && !parcel->damaged; i++)
-        unpack_service(conductor, config, parcel);
+        unpack_service(conductor, config, &defaults, parcel);
     for (uint32_t i = 0; i < record.listeners && !parcel->damaged; i++) {
         struct listener_record entry;
 

@@ -4,7 +4,10 @@
 #include <netinet/tcp.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
+#include <sys/param.h>
 #include <unistd.h>
+
+#include <penstock/answers.h>
 
 #include "base/memory.h"
 #include "base/socket.h"
@@ -70,6 +73,12 @@ int carrier_watch(struct carrier *carrier, struct relay_end *end)
     return control(carrier, end, EPOLL_CTL_ADD);
 }
 
+/* Modifying a registration raises its event again. */
+void carrier_raise(const struct carrier *carrier, const struct relay_end *end)
+{
+    control(carrier, end, EPOLL_CTL_MOD);
+}
+
 void carrier_forget(struct carrier *carrier, struct relay_end *end)
 {
     struct seat *seat = &carrier->seats[end->seat];
@@ -110,18 +119,35 @@ struct relay_end *carrier_end_of(const struct carrier *carrier, const struct epo
     return seat->serial == event->data.u64 >> 32 ? seat->end : NULL;
 }
 
+static void time_answer(struct relay *relay, uint64_t now)
+{
+    uint16_t record = relay->longest_answer;
+    uint64_t asked = relay->active;
+
+    if (answer_note(&record, (uint32_t)MIN(now - MIN(now, asked), UINT32_MAX)))
+        relay->has_news = true;
+    atomic_store_explicit(&relay->longest_answer, record, memory_order_relaxed);
+}
+
 static void pump_from(struct carrier *carrier, struct relay_end *from, struct relay_end *to)
 {
     struct relay *relay = from->relay;
+    bool from_client = from == &relay->client;
+    atomic_bool *closed = from_client ? &relay->client_closed : &relay->backend_closed;
     uint64_t before = from->socket.bytes;
 
-    /* Modifying a registration raises its event again. */
     if (pump_run(&from->outflow, &from->socket, &to->socket, carrier->supplies))
-        control(carrier, from, EPOLL_CTL_MOD);
+        carrier_raise(carrier, from);
     if (from->socket.bytes != before) {
+        if (!from_client && relay->client_spoke_last)
+            time_answer(relay, carrier->now);
         atomic_store_explicit(&relay->active, carrier->now, memory_order_relaxed);
-        atomic_store_explicit(&relay->client_spoke_last, from == &relay->client,
-                              memory_order_relaxed);
+        atomic_store_explicit(&relay->client_spoke_last, from_client, memory_order_relaxed);
+    }
+    if (to->socket.shut && !*closed) {
+        *closed = true;
+        if (!from_client)
+            relay->has_news = true;
     }
 }
 

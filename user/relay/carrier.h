@@ -34,6 +34,7 @@ int carrier_open_bell(const struct carrier *carrier);
 
 /* Raises an event for whatever the socket is ready for. */
 int carrier_watch(struct carrier *carrier, struct relay_end *end);
+void carrier_raise(const struct carrier *carrier, const struct relay_end *end);
 /* For a socket that is about to be closed: its events are ignored. */
 void carrier_forget(struct carrier *carrier, struct relay_end *end);
 /* Watches both ends of a joined relay. If it cannot, it breaks them and returns false. */

@@ -11,12 +11,17 @@ struct end_record {
     uint32_t descriptor;
     uint32_t stuck;
     bool hung_up, urgent, got_fin, broken, drained, shut;
+    uint8_t padding[2];
+    bool stuck_is_urgent;
 };
 
 struct relay_record {
     uint64_t active;
     uint32_t stage;
     bool client_spoke_last;
+    uint8_t padding[3];
+    uint64_t absorb_until;
+    uint16_t longest_answer;
 };
 
 static void pack_end(struct relay_end *end, struct parcel *parcel)
@@ -28,6 +33,7 @@ static void pack_end(struct relay_end *end, struct parcel *parcel)
 #define PACK(field) .field = end->socket.field,
     struct end_record record = {.descriptor = parcel_put_descriptor(parcel, end->socket.fd),
                                 .stuck = outflow->size,
+                                .stuck_is_urgent = outflow->urgent,
                                 SOCKET_FIELDS(PACK)};
 
     parcel_put(parcel, &record, sizeof(record));
@@ -45,7 +51,9 @@ static void unpack_end(struct relay_end *end, struct parcel *parcel)
                                     .readable = record.broken,
                                     SOCKET_FIELDS(UNPACK)};
     if (record.stuck) {
-        end->outflow = (struct pump){.stuck = must_calloc(record.stuck, 1), .size = record.stuck};
+        end->outflow = (struct pump){.stuck = must_calloc(record.stuck, 1),
+                                     .size = record.stuck,
+                                     .urgent = record.stuck_is_urgent};
         parcel_get(parcel, end->outflow.stuck, record.stuck);
     }
     parcel->damaged |=
@@ -56,7 +64,11 @@ void relay_pack(struct relay *relay, struct parcel *parcel)
 {
     workers_recall(relay);
 
-    struct relay_record record = {relay->active, relay->stage, relay->client_spoke_last};
+    struct relay_record record = {.active = relay->active,
+                                  .stage = relay->stage,
+                                  .client_spoke_last = relay->client_spoke_last,
+                                  .absorb_until = relay->absorb_until,
+                                  .longest_answer = relay->longest_answer};
 
     parcel_put(parcel, &record, sizeof(record));
     pack_end(&relay->client, parcel);
@@ -71,7 +83,9 @@ struct relay *relay_unpack(struct relays *relays, struct parcel *parcel, void *o
     parcel_get(parcel, &record, sizeof(record));
     relay->active = record.active;
     relay->stage = record.stage;
-    relay->holds_acks = true;
+    relay->holds_acks = relay->wants_news = true;
+    relay->absorb_until = record.absorb_until;
+    relay->longest_answer = record.longest_answer;
     relay->client_spoke_last = record.client_spoke_last;
     unpack_end(&relay->client, parcel);
     unpack_end(&relay->backend, parcel);

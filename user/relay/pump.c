@@ -2,9 +2,11 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <poll.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
+#include <sys/param.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -19,7 +21,8 @@ void pump_end_break(struct pump_end *end, int error)
     end->broken = end->hung_up = end->readable = true;
 }
 
-int pump_end_note_events(struct pump_end *end, uint32_t events)
+int pump_end_note_events(struct pump_end *end, uint32_t events,
+                         const struct pump_supplies *supplies)
 {
     int error = 0;
     socklen_t size = sizeof(error);
@@ -28,6 +31,7 @@ int pump_end_note_events(struct pump_end *end, uint32_t events)
     end->writable |= !!(events & EPOLLOUT);
     end->hung_up |= !!(events & (EPOLLRDHUP | EPOLLHUP));
     end->urgent |= !!(events & EPOLLPRI);
+    end->surveyed = events & EPOLLIN && end->read_in != supplies->turn;
     if (events & EPOLLERR && getsockopt(end->fd, SOL_SOCKET, SO_ERROR, &error, &size) == 0 && error)
         pump_end_break(end, error);
     return error;
@@ -110,10 +114,11 @@ static size_t note_write(struct pump_end *to, ssize_t written)
 static void unstick(struct pump *pump, struct pump_end *to, struct pump_supplies *supplies)
 {
     while (pump->size && to->writable && !to->broken) {
-        size_t written = note_write(
-            to, pump->has_pipe
-                    ? splice(pump->pipe.out, NULL, to->fd, NULL, pump->size, SPLICE_F_NONBLOCK)
-                    : send(to->fd, pump->stuck + pump->offset, pump->size, MSG_NOSIGNAL));
+        size_t written =
+            note_write(to, pump->has_pipe ? splice(pump->pipe.out, NULL, to->fd, NULL, pump->size,
+                                                   SPLICE_F_NONBLOCK)
+                                          : send(to->fd, pump->stuck + pump->offset, pump->size,
+                                                 MSG_NOSIGNAL | (pump->urgent ? MSG_OOB : 0)));
 
         pump->offset += written;
         pump->size -= written;
@@ -149,8 +154,26 @@ static void splice_in(struct pump *pump, struct pump_end *from)
     from->bytes += pump->size;
 }
 
+/*
+ * A read stops short of an urgent mark, but one that starts at a mark erases it. So the next byte
+ * must have been seen by an event or a poll that came after the last read.
+ */
+static bool survey(struct pump_end *from)
+{
+    struct pollfd socket = {.fd = from->fd, .events = POLLIN | POLLPRI};
+
+    if (from->surveyed || from->hung_up)
+        return true;
+    from->readable = poll(&socket, 1, 0) != 0;
+    from->urgent |= !!(socket.revents & POLLPRI);
+    return from->readable;
+}
+
 static void copy(struct pump *pump, struct pump_end *from, struct pump_end *to, char *buffer)
 {
+    if (!survey(from))
+        return;
+
     bool at_mark = from->urgent && sockatmark(from->fd) == 1;
     ssize_t size = recv(from->fd, buffer, at_mark ? 1 : PUMP_BUFFER_SIZE, 0);
 
@@ -169,6 +192,7 @@ static void copy(struct pump *pump, struct pump_end *from, struct pump_end *to, 
         to, send(to->fd, buffer, (size_t)size, MSG_NOSIGNAL | (at_mark ? MSG_OOB : more)));
 
     pump->size = (uint32_t)((size_t)size - written);
+    pump->urgent = at_mark && pump->size;
     if (pump->size)
         pump->stuck = memcpy(must_resize(NULL, pump->size, 1), buffer + written, pump->size);
 }
@@ -190,10 +214,26 @@ bool pump_run(struct pump *pump, struct pump_end *from, struct pump_end *to,
             splice_in(pump, from);
         else
             copy(pump, from, to, supplies->buffer);
+        from->surveyed = false;
+        from->read_in = supplies->turn;
     }
     if (from->got_fin && !to->shut) {
         to->shut = true;
         shutdown(to->fd, SHUT_WR);
     }
     return false;
+}
+
+void pump_absorb(struct pump_end *from, uint64_t most, struct pump_supplies *supplies)
+{
+    while (most && from->readable && !from->drained) {
+        ssize_t size = recv(from->fd, supplies->buffer, MIN(most, PUMP_BUFFER_SIZE), 0);
+
+        if (size <= 0) {
+            note_empty_read(from, size);
+            return;
+        }
+        from->bytes += (size_t)size;
+        most -= (size_t)size;
+    }
 }

@@ -13,6 +13,8 @@
 struct pump_end {
     _Atomic uint64_t bytes; /* read from it */
     int fd;
+    uint32_t read_in; /* the turn of the last read */
+    bool surveyed;    /* `urgent` is known for the next byte */
     bool readable;
     bool writable;
     bool hung_up; /* a FIN or a reset waits behind the data */
@@ -34,13 +36,15 @@ struct pump {
     uint32_t size;
     struct pump_pipe pipe;
     bool has_pipe;
-    bool bulk; /* the last read filled the buffer, so splicing will pay */
+    bool urgent; /* the one stuck byte is */
+    bool bulk;   /* the last read filled the buffer, so splicing will pay */
 };
 
 /* Shared by all the pumps of a thread. */
 struct pump_supplies {
     struct pump_pipe spare[PUMP_SPARE_PIPES];
     unsigned spare_count;
+    uint32_t turn;           /* counts the thread's waits for events */
     atomic_uint *pipes_left; /* that all threads together may still open */
     char buffer[PUMP_BUFFER_SIZE];
 };
@@ -48,12 +52,15 @@ struct pump_supplies {
 /* Returns true if it stopped only to give other connections a turn. */
 bool pump_run(struct pump *pump, struct pump_end *from, struct pump_end *to,
               struct pump_supplies *supplies);
+/* Reads and drops up to `most` bytes. */
+void pump_absorb(struct pump_end *from, uint64_t most, struct pump_supplies *supplies);
 /* Moves what is stuck in a pipe into memory. */
 void pump_empty_pipe(struct pump *pump, struct pump_supplies *supplies);
 void pump_discard(struct pump *pump, struct pump_supplies *supplies);
 void pump_supplies_free(struct pump_supplies *supplies);
 
 /* Takes epoll's bits. Returns the socket's error, if they announce one. */
-int pump_end_note_events(struct pump_end *end, uint32_t events);
+int pump_end_note_events(struct pump_end *end, uint32_t events,
+                         const struct pump_supplies *supplies);
 /* Records why a socket failed. */
 void pump_end_break(struct pump_end *end, int error);

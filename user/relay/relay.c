@@ -71,23 +71,40 @@ struct relay_traffic relay_traffic(const struct relay *relay)
                                   MIN(active, *relay->relays->now), relay->client_spoke_last};
 }
 
+void relay_spare_client(const struct relay *relay)
+{
+    setsockopt(relay->client.socket.fd, SOL_SOCKET, SO_LINGER, &(struct linger){0},
+               sizeof(struct linger));
+}
+
+bool relay_absorb(struct relay *relay, uint64_t most)
+{
+    struct pump_end *backend = &relay->backend.socket;
+
+    workers_bring_home(relay);
+    if (relay->stage == STAGE_CONNECTING || !backend->shut || backend->hung_up)
+        return false;
+    close_end(&relay->client);
+    pump_discard(&relay->backend.outflow, &relay->relays->supplies);
+    relay->stage = STAGE_ABSORBING;
+    relay->absorb_until = backend->bytes + most;
+    carrier_raise(home_of(relay), &relay->backend);
+    return true;
+}
+
+bool relay_backend_has_ended(const struct relay *relay)
+{
+    return relay->backend.socket.drained;
+}
+
 bool relay_is_flushing(const struct relay *relay)
 {
     return relay->stage == STAGE_FLUSHING;
 }
 
-static int tcp_state_of(const struct relay_end *end)
-{
-    struct tcp_info info = {0};
-    socklen_t size = sizeof(info);
-
-    getsockopt(end->socket.fd, IPPROTO_TCP, TCP_INFO, &info, &size);
-    return info.tcpi_state;
-}
-
 bool relay_client_left(const struct relay *relay, bool any_close)
 {
-    int state = tcp_state_of(&relay->client);
+    int state = relay_end_info(&relay->client).tcpi_state;
 
     return state == TCP_CLOSE || (state == TCP_CLOSE_WAIT &&
                                   (any_close || relay_end_queued(&relay->client, SIOCINQ) == 0));
@@ -154,7 +171,9 @@ void relay_keep_alive(const struct relay *relay, uint32_t idle_ms, uint32_t inte
 {
     const int fds[] = {relay->client.socket.fd, relay->backend.socket.fd};
 
-    for (size_t i = 0; i < ARRAY_SIZE(fds) && fds[i] >= 0; i++) {
+    for (size_t i = 0; i < ARRAY_SIZE(fds); i++) {
+        if (fds[i] < 0)
+            continue;
         socket_set(fds[i], IPPROTO_TCP, TCP_KEEPIDLE, seconds_of(idle_ms));
         socket_set(fds[i], IPPROTO_TCP, TCP_KEEPINTVL, seconds_of(interval_ms));
         socket_set(fds[i], IPPROTO_TCP, TCP_KEEPCNT, PROBES_MAX);

@@ -12,11 +12,24 @@
 /* Keep-alive probes that go unanswered before a peer counts as gone, on either lane. */
 #define PROBES_MAX 5
 
+static inline uint64_t probe_interval(uint64_t probe_after)
+{
+    return probe_after / (PROBES_MAX + 1);
+}
+
+/* The whole silence. */
+static inline uint64_t vanish_time(uint64_t probe_after)
+{
+    return probe_after + PROBES_MAX * probe_interval(probe_after);
+}
+
 enum relay_news {
     RELAY_WAITER_STIRRED, /* see relay_client_left() */
     RELAY_CONNECTED,
     RELAY_CONNECT_FAILED, /* the client is a waiter again */
     RELAY_FLUSHING,       /* one end is reset, and its last bytes are still on their way */
+    RELAY_CHANGED,        /* the backend has closed, or was slow to answer; see relay_want_news() */
+    RELAY_ABSORBED,       /* see relay_absorb() */
     RELAY_FINISHED,
     RELAY_CLIENT_RESET,
     RELAY_BACKEND_RESET,
@@ -40,6 +53,8 @@ int relays_open(struct relays *relays);
 void relays_close(struct relays *relays);
 /* Call once. The caller's thread is one of them, and the others start when they are needed. */
 void relays_allow_threads(struct relays *relays, unsigned threads);
+/* Ends the workers for good, so that the process may fork. None may have a relay. */
+void relays_stop_threads(struct relays *relays);
 void relays_spread_above(struct relays *relays, unsigned percent);
 /* How many threads have a relay now. */
 unsigned relays_busy_threads(const struct relays *relays);
@@ -75,6 +90,42 @@ struct relay_traffic {
 };
 
 struct relay_traffic relay_traffic(const struct relay *relay);
+/* As answers.h has it. */
+uint16_t relay_longest_answer(const struct relay *relay);
+/* Turns RELAY_CHANGED on. Short connections are spared it. */
+void relay_want_news(struct relay *relay);
+/* Counts bytes that have left the sockets' own buffers as activity too. */
+void relay_note_progress(struct relay *relay);
+
+enum relay_side {
+    RELAY_NEITHER,
+    RELAY_CLIENT,
+    RELAY_BACKEND,
+};
+
+/* The end that has sent its FIN while the other has not. */
+enum relay_side relay_closed_side(const struct relay *relay);
+/* Whether both ends have acknowledged all that was passed on. */
+bool relay_is_acknowledged(const struct relay *relay);
+
+/* For how many milliseconds each end has ignored retransmissions or probes; 0 if it has not. */
+struct relay_silence {
+    uint32_t client;
+    uint32_t backend;
+};
+
+struct relay_silence relay_silence(const struct relay *relay);
+/* The client has had its FIN, so relay_close() is not to reset it. */
+void relay_spare_client(const struct relay *relay);
+
+/*
+ * If the client's whole stream and its FIN have been read and the backend is still open, resets
+ * the client and returns true. The backend's output is then dropped, up to `most` bytes, and the
+ * only news is RELAY_ABSORBED.
+ */
+bool relay_absorb(struct relay *relay, uint64_t most);
+bool relay_backend_has_ended(const struct relay *relay);
+
 bool relay_is_flushing(const struct relay *relay);
 /* After RELAY_FLUSHING: tells the ending if the bytes have gone by now, or if `give_up`. */
 void relay_check_flushed(struct relay *relay, bool give_up);

@@ -29,6 +29,23 @@ void relay_check_flushed(struct relay *relay, bool give_up)
     }
 }
 
+/* Such news ends nothing. */
+static void tell_of_change(struct relay *relay)
+{
+    if (!relay_has_news(relay))
+        return;
+    relay->has_news = false;
+    tell(relay, RELAY_CHANGED);
+}
+
+static void absorb(struct relay *relay)
+{
+    struct pump_end *backend = &relay->backend.socket;
+
+    pump_absorb(backend, relay->absorb_until - backend->bytes, &relay->relays->supplies);
+    tell(relay, RELAY_ABSORBED);
+}
+
 static void move_bytes(struct relay *relay)
 {
     carrier_move_bytes(&relay->relays->workers->home, relay);
@@ -36,6 +53,8 @@ static void move_bytes(struct relay *relay)
         relay_check_flushed(relay, false);
     else if (relay->finished)
         tell(relay, RELAY_FINISHED);
+    else
+        tell_of_change(relay);
 }
 
 static void carry_or_pass_on(struct relay *relay, bool just_joined)
@@ -72,11 +91,13 @@ static void on_dial_ended(struct relay *relay, int error)
 static void handle_events(struct relay_end *end, uint32_t events)
 {
     struct relay *relay = end->relay;
-    int error = pump_end_note_events(&end->socket, events);
+    int error = pump_end_note_events(&end->socket, events, &relay->relays->supplies);
 
     if (relay->stage == STAGE_WAITING || relay->stage == STAGE_GREETING) {
         if (end->socket.hung_up || relay->stage == STAGE_GREETING)
             tell(relay, RELAY_WAITER_STIRRED);
+    } else if (relay->stage == STAGE_ABSORBING) {
+        absorb(relay);
     } else if (relay->stage != STAGE_CONNECTING) {
         carry_or_pass_on(relay, false);
     } else if (end == &relay->backend) {
@@ -94,6 +115,7 @@ static void on_return(struct relay *relay)
         tell(relay, RELAY_FINISHED);
         return;
     }
+    tell_of_change(relay);
 
     struct worker *worker = relay_is_broken(relay) ? NULL : spread_choose(workers);
 
@@ -114,6 +136,7 @@ void relays_run(struct relays *relays)
 
     relays->latest_events = count;
     home->now = load_begin_turn(&home->load);
+    home->supplies->turn++;
     for (int i = 0; i < count; i++) {
         struct relay_end *end = carrier_end_of(home, &events[i]);
 
@@ -147,6 +170,11 @@ void relays_allow_threads(struct relays *relays, unsigned threads)
     workers->most = MIN(threads - 1, relays->pipes_left / 2);
     relays->pipes_left -= workers->most + (workers->most > 0);
     workers->at = must_calloc(workers->most, sizeof(struct worker *));
+}
+
+void relays_stop_threads(struct relays *relays)
+{
+    workers_stop(relays->workers);
 }
 
 void relays_spread_above(struct relays *relays, unsigned percent)

@@ -1,6 +1,7 @@
 /* The inside of a relay, for the files of this folder. */
 #pragma once
 
+#include <netinet/tcp.h>
 #include <sys/ioctl.h>
 
 #include "relay/relay.h"
@@ -11,13 +12,15 @@ enum relay_stage {
     STAGE_JOINED,
     STAGE_FLUSHING,
     STAGE_GREETING,
+    STAGE_ABSORBING,
 };
 
 struct relay_end {
     struct pump_end socket;
     struct pump outflow; /* what this end sends */
     struct relay *relay;
-    uint32_t seat; /* with the carrier that watches it, or 0 */
+    int last_queued; /* for a Unix socket, at the last relay_note_progress() */
+    uint32_t seat;   /* with the carrier that watches it, or 0 */
 };
 
 /* workers.h says which thread may touch what. */
@@ -29,9 +32,15 @@ struct relay {
     struct worker *worker; /* NULL while it is at home */
     struct relay **queue;  /* the one that it lies in between two threads, or NULL */
     struct relay *prev, *next;
-    uint64_t last_window; /* in which its carrier counted it as active */
+    uint64_t last_window;  /* in which its carrier counted it as active */
+    uint64_t absorb_until; /* the backend's `bytes` */
     _Atomic uint64_t active;
+    _Atomic uint16_t longest_answer; /* see answers.h */
     atomic_bool client_spoke_last;
+    atomic_bool client_closed; /* and its FIN has been passed on */
+    atomic_bool backend_closed;
+    atomic_bool has_news;
+    atomic_bool wants_news;
     bool holds_acks; /* to the backend, until it has the first bytes and has answered */
     bool finished;
     enum relay_stage stage;
@@ -43,6 +52,22 @@ struct relay *relay_new(struct relays *relays, void *owner);
 static inline bool relay_is_broken(const struct relay *relay)
 {
     return relay->client.socket.broken || relay->backend.socket.broken;
+}
+
+/* Whether its owner is to be told RELAY_CHANGED. */
+static inline bool relay_has_news(const struct relay *relay)
+{
+    return relay->has_news && relay->wants_news;
+}
+
+/* Zero for a Unix socket. */
+static inline struct tcp_info relay_end_info(const struct relay_end *end)
+{
+    struct tcp_info info = {0};
+    socklen_t size = sizeof(info);
+
+    getsockopt(end->socket.fd, IPPROTO_TCP, TCP_INFO, &info, &size);
+    return info;
 }
 
 /* `which` is SIOCINQ, SIOCOUTQ or SIOCOUTQNSD. */

@@ -75,9 +75,10 @@ static void carry(struct worker *worker, const struct epoll_event *event)
 
     if (!end)
         return;
-    pump_end_note_events(&end->socket, event->events);
+    pump_end_note_events(&end->socket, event->events, carrier->supplies);
     carrier_move_bytes(carrier, end->relay);
-    if (end->relay->finished || relay_is_broken(end->relay) || spread_gives_one_up(carrier))
+    if (end->relay->finished || relay_is_broken(end->relay) || relay_has_news(end->relay) ||
+        spread_gives_one_up(carrier))
         give_back(worker, end->relay);
 }
 
@@ -88,6 +89,7 @@ static void work_one_turn(struct worker *worker)
     int count = epoll_wait(carrier->epoll_fd, events, EVENTS_PER_TURN, -1);
 
     carrier->now = load_begin_turn(&carrier->load);
+    carrier->supplies->turn++;
     for (int i = 0; i < count; i++) {
         lock_worker(worker);
         carry(worker, &events[i]);
@@ -167,6 +169,9 @@ void workers_stop(struct workers *workers)
         free_worker(workers->at[i]);
     free(workers->at);
     close_indirect(&workers->home_bell);
+    workers->at = NULL;
+    workers->count = workers->most = 0;
+    workers->home_bell = -1;
 }
 
 void workers_give(struct worker *worker, struct relay *relay)
@@ -230,4 +235,12 @@ void workers_remove(struct relay *relay)
         return;
     withdraw(relay, NULL);
     note_return(relay);
+}
+
+void workers_bring_home(struct relay *relay)
+{
+    if (!relay->worker)
+        return;
+    workers_remove(relay);
+    carrier_take(&relay->relays->workers->home, relay);
 }

@@ -4,10 +4,10 @@
  *
  *   home --give--> the worker's inbox --> the worker --> `returned` --collect--> home
  *
- * A worker returns a relay that has finished or broken, or that it wants to be rid of. Between give
- * and collect the home may read a relay's descriptors, stage and atomic fields; for anything else
- * it recalls the relay first. A worker holds its own lock whenever it touches a relay, for one
- * event at a time, and `post` guards the queues. The worker's lock is taken first.
+ * A worker returns a relay that has finished, broken or news, or that it wants to be rid of.
+ * Between give and collect the home may read a relay's descriptors, stage and atomic fields; for
+ * anything else it recalls the relay first. A worker holds its own lock whenever it touches a
+ * relay, for one event at a time, and `post` guards the queues. The worker's lock is taken first.
  */
 #pragma once
 
@@ -62,3 +62,5 @@ struct relay *workers_collect(struct workers *workers);
 void workers_recall(struct relay *relay);
 /* The same for one that is to be closed, and will not be collected. */
 void workers_remove(struct relay *relay);
+/* The same for one that the home is to carry from now on. */
+void workers_bring_home(struct relay *relay);
