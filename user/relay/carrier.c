@@ -138,17 +138,20 @@ static void pump_from(struct carrier *carrier, struct relay_end *from, struct re
 
     if (pump_run(&from->outflow, &from->socket, &to->socket, carrier->supplies))
         carrier_raise(carrier, from);
-    if (from->socket.bytes != before) {
-        if (!from_client && relay->client_spoke_last)
-            time_answer(relay, carrier->now);
+
+    bool spoke = from->socket.bytes != before;
+    bool closes = to->socket.shut && !*closed;
+
+    if (spoke && !from_client && relay->client_spoke_last)
+        time_answer(relay, carrier->now);
+    if (spoke || closes) {
         atomic_store_explicit(&relay->active, carrier->now, memory_order_relaxed);
         atomic_store_explicit(&relay->client_spoke_last, from_client, memory_order_relaxed);
     }
-    if (to->socket.shut && !*closed) {
+    if (closes)
         *closed = true;
-        if (!from_client)
-            relay->has_news = true;
-    }
+    if (closes && !from_client)
+        relay->has_news = true;
 }
 
 /* A backend may be waiting for one: to speak first, or by Nagle's rule to go on with its answer. */

@@ -89,5 +89,7 @@ struct relay *relay_unpack(struct relays *relays, struct parcel *parcel, void *o
     relay->client_spoke_last = record.client_spoke_last;
     unpack_end(&relay->client, parcel);
     unpack_end(&relay->backend, parcel);
+    relay->client_closed = relay->backend.socket.shut;
+    relay->backend_closed = relay->has_news = relay->client.socket.shut;
     return relay;
 }

@@ -7,6 +7,7 @@ Usage: scripted.py serve PORT|PATH
 The server runs each line that it gets as steps. Like a database, it does not look at its socket
 meanwhile. It prints a record in the columns of `peer serve`. A client prints "done", or its error.
 """
+import contextlib
 import fcntl
 import os
 import select
@@ -19,6 +20,8 @@ import time
 
 LOCK = threading.Lock()
 COUNTS = {"open": 0, "peak": 0, "accepted": 0}
+READING = set()
+CLOSED = b"\x07"
 
 
 class End:
@@ -123,13 +126,25 @@ def serve_one(sock):
     end, how = End(sock), "eof"
     try:
         while True:
-            end.run(end.line().split())
+            READING.add(sock)
+            steps = end.line().split()
+            READING.discard(sock)
+            end.run(steps)
     except EOFError:
         pass
     except (ConnectionError, ValueError) as error:
         how = "reset" if isinstance(error, ConnectionError) else "corrupt"
     record("end", how, -1)
+    READING.discard(sock)
     sock.close()
+
+
+def let_readers_notice():
+    """A thread that is reading when its reset comes is done, however late it is woken."""
+    for sock in READING.copy():
+        with contextlib.suppress(OSError):
+            while sock in READING and sock.getsockopt(socket.SOL_TCP, socket.TCP_INFO, 1) == CLOSED:
+                time.sleep(0.001)
 
 
 def serve(place):
@@ -142,6 +157,7 @@ def serve(place):
     record("listen", "-", 0)
     while True:
         sock, _ = listener.accept()
+        let_readers_notice()
         record("accept", "-", 1)
         threading.Thread(target=serve_one, args=(sock,), daemon=True).start()
 
