@@ -194,8 +194,8 @@ find_leader() {
 
     at a daemon_stop
     at c daemon_stop
-    wait_until limit_is b '.of == {a: 2, b: 10} and .stranded == 2'
-    wait_until fleet_is b '.members == [{name: "a", state: "silent"}, {name: "b", state: "live"}]'
+    wait_until limit_is b '.of == {a: 2, b: 10} and .stranded == 0'
+    wait_until fleet_is b '[.members[].name] == ["a", "b"]'
     [[ ! -e /run/penstock/c.fleet ]]
     clients_start last 12 "$(front_of b)"
     wait_until server_has db open=12
@@ -331,6 +331,29 @@ END
     keeps_serving c
     prints 0 accepted_from a
     server_has db peak=12
+}
+
+@test "a change to FleetTrust holds from the next connection to etcd" {
+    use_tls
+    cp stranger.pem trusted.pem
+    FLEET_LINES[0]="FleetTrust $WORK/trusted.pem"
+    etcd_start 1
+    gateway_start a 'MultiMax 12'
+    wait_until fleet_is a '.etcd_error // "" | test("certificate")'
+    cp ca.pem trusted.pem
+    wait_until fleet_is a '.state == "joined"'
+
+    cp stranger.pem trusted.pem
+    crash etcd1
+    etcd_start_member 1
+    wait_until fleet_is a '.etcd_error // "" | test("certificate")'
+}
+
+@test "an etcd without its JSON API is named as such" {
+    ETCD_FLAGS=(--enable-grpc-gateway=false)
+    etcd_start 1
+    gateway_start a 'MultiMax 12'
+    wait_until at a daemon_logged 'no v3 JSON API.*--enable-grpc-gateway'
 }
 
 @test "a daemon without Fleet says so, and has not loaded libcurl" {

@@ -46,6 +46,17 @@ ctl() {
     inside penstock --instance "$PENSTOCK_INSTANCE" "$@"
 }
 
+package_install() {
+    write_inside /root/penstock.deb <"$(echo "$PENSTOCK_BUILD/penstock_$(penstock --version |
+        cut -d ' ' -f 2)"_*.deb)"
+    package_reinstall
+}
+
+# dpkg treats this as an upgrade. The triggers of other packages only take time.
+package_reinstall() {
+    inside dpkg --no-triggers --install /root/penstock.deb
+}
+
 # Usage: unit_property NAME [UNIT]
 unit_property() {
     inside systemctl show --value --property "$1" "${2:-penstock}"

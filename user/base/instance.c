@@ -101,8 +101,9 @@ void instance_remove_file(const struct instance *instance, const char *suffix)
 
 void instance_remove_files(const struct instance *instance)
 {
-    static const char *const suffixes[] = {"sock",      "next",          "live",     "live.new",
-                                           "last-good", "last-good.new", "fleet.new"};
+    static const char *const suffixes[] = {"sock",     "next",      "live",
+                                           "live.new", "last-good", "last-good.new",
+                                           "fleet",    "fleet.new", "release"};
 
     for (size_t i = 0; i < ARRAY_SIZE(suffixes); i++)
         instance_remove_file(instance, suffixes[i]);

@@ -4,7 +4,6 @@
 #include "conductor/backend.h"
 #include "conductor/capacity.h"
 #include "conductor/service.h"
-#include "conductor/ticket.h"
 #include "fleet/member.h"
 #include "health/check.h"
 #include "health/probe.h"
@@ -271,31 +270,4 @@ void exchange_shares(struct conductor *conductor, struct member *member)
             exchange_service(service, member);
     }
     member_end_look(member, conductor->now);
-}
-
-static void count_survivor(struct sched_backend *sched)
-{
-    struct backend *backend = backend_of_sched(sched);
-
-    if (!backend || !backend->share.account)
-        return;
-    backend->share.account->own.usage.running++;
-    backend->service->share.total.account->own.usage.running += !backend->key.sorter;
-}
-
-static void count_if_survivor(struct ticket *ticket, void *context)
-{
-    (void)context;
-    if (!ticket_on_kernel_lane(ticket))
-        return;
-    count_survivor(ticket->sched.director);
-    count_survivor(ticket->sched.sorter);
-}
-
-void exchange_last(struct conductor *conductor, struct member *member)
-{
-    exchange_shares(conductor, member);
-    for (struct account *account = member->ledger.accounts; account; account = account->hh.next)
-        account->own.usage.running = 0;
-    tickets_walk(conductor, (struct ticket_walk){.visit = count_if_survivor});
 }

@@ -13,5 +13,3 @@ static inline uint32_t share_cap(const struct conductor *conductor, const struct
 
 /* Puts each account's cap in force, and observes its usage. */
 void exchange_shares(struct conductor *conductor, struct member *member);
-/* The same for a daemon that is about to end, counting only what will outlive it. */
-void exchange_last(struct conductor *conductor, struct member *member);

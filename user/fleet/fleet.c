@@ -4,8 +4,8 @@
 #include <inttypes.h>
 #include <unistd.h>
 
-#include "base/log.h"
 #include "base/memory.h"
+#include "conductor/conductor.h"
 #include "fleet/exchange.h"
 #include "fleet/state.h"
 
@@ -26,7 +26,12 @@ static char *exchange_job(struct conductor *conductor, void *argument)
 
 static bool exchange(struct fleet *fleet)
 {
-    AUTO_FREE char *fault = mailbox_call(&fleet->remote->mailbox, exchange_job, fleet);
+    if (fleet->in_background)
+        conductor_wake(fleet->remote->conductor);
+
+    AUTO_FREE char *fault = fleet->in_background
+                                ? exchange_job(fleet->remote->conductor, fleet)
+                                : mailbox_call(&fleet->remote->mailbox, exchange_job, fleet);
 
     return !fault;
 }
@@ -57,7 +62,7 @@ static void step(struct fleet *fleet)
 
     if (fleet->inherited)
         settle_inheritance(fleet);
-    if (member_is_current(member))
+    if (member_is_current(member) && !fleet->in_background)
         orders_obey(fleet);
     if (!exchange(fleet) || (member_plan(member, clock_now()) && !exchange(fleet)))
         return;
@@ -76,11 +81,12 @@ static void on_progress(struct etcd_link *link)
 
 static void review(struct fleet *fleet)
 {
-    if (member_is_current(&fleet->member))
+    if (member_is_current(&fleet->member) && !fleet->in_background)
         orders_review(fleet);
     report_changes(fleet);
     member_prune(&fleet->member);
-    if (!fleet->inherited)
+    /* One that is both stopped and silent may rightly be forgotten. */
+    if (!fleet->inherited && (!fleet->in_background || member_is_current(&fleet->member)))
         memo_touch(&fleet->memo);
 }
 
@@ -113,6 +119,15 @@ static char *member_name(const struct remote *remote)
     return must_format("%s/%s", host, remote_instance(remote)->name);
 }
 
+static char *connect_on(struct fleet *fleet, struct event_base *base, struct fleet_config config)
+{
+    char *fault = link_open(&fleet->link, base, &config, &fleet->member);
+
+    fleet->link.on_progress = on_progress;
+    fleet->tick = must_exist(evtimer_new(base, on_tick, fleet));
+    return fault;
+}
+
 char *fleet_open(struct remote *remote, bool takes_over)
 {
     const struct fleet_config *config = &remote->config->fleet;
@@ -128,12 +143,7 @@ char *fleet_open(struct remote *remote, bool takes_over)
     fleet->takes_over = takes_over;
     fleet->memo =
         (struct memo){instance_file(remote_instance(remote), "fleet"), config->name, false};
-    fleet->tick = must_exist(evtimer_new(remote->base, on_tick, fleet));
-
-    char *fault = link_open(&fleet->link, remote->base, config, &fleet->member);
-
-    fleet->link.on_progress = on_progress;
-    return fault;
+    return connect_on(fleet, remote->base, *config);
 }
 
 static void recall(struct fleet *fleet, uint64_t since_start)
@@ -163,35 +173,61 @@ void fleet_start(struct remote *remote)
         settle_inheritance(fleet);
     member_plan(&fleet->member, conductor->now);
     exchange_job(conductor, fleet);
-    fleet->started = true;
     event_active(fleet->tick, EV_TIMEOUT, 0);
 }
 
-void fleet_stop(struct remote *remote)
+enum leaving fleet_leave(struct remote *remote)
 {
     struct fleet *fleet = remote->conductor->fleet;
-
-    if (fleet && fleet->started)
-        exchange_last(remote->conductor, &fleet->member);
-}
-
-static void leave(struct fleet *fleet)
-{
     struct member *member = &fleet->member;
     int64_t revision;
 
-    poster_cancel_all(fleet->link.poster);
+    if (member->membership == MEMBERSHIP_CONTESTED || (!member->joined && !member->history.id))
+        return LEAVING_DONE;
+    exchange_shares(remote->conductor, member);
+    if (member_has_running(member))
+        return LEAVING_IN_USE;
+    if (member->membership != MEMBERSHIP_JOINED || member->to_call)
+        return fleet->link.failures < fleet->link.config.url_count ? LEAVING_WAITS
+                                                                   : LEAVING_CUT_OFF;
+    /* It may take effect even if no verdict comes. */
+    for (struct account *account = member->ledger.accounts; account; account = account->hh.next)
+        holding_note_sent(&account->own, 0);
     memo_write(&fleet->memo, member, false);
     member_leave(member, &fleet->transaction);
 
     AUTO_FREE char *fault = link_commit(&fleet->link, &fleet->transaction, &revision);
 
-    if (fault)
-        log_line("fleet: this member's shares stay with it: %s", fault);
-    else if (member_has_running(member))
-        log_line("fleet: this member keeps the slots of the connections that still flow");
-    else
-        unlink(fleet->memo.path);
+    if (fault) {
+        link_fail(&fleet->link, fault);
+        return LEAVING_WAITS;
+    }
+    /* Or it would join again. */
+    evtimer_del(fleet->tick);
+    poster_cancel_all(fleet->link.poster);
+    unlink(fleet->memo.path);
+    return LEAVING_DONE;
+}
+
+void fleet_disconnect(struct remote *remote)
+{
+    struct fleet *fleet = remote->conductor->fleet;
+
+    link_close(&fleet->link);
+    member_go_offline(&fleet->member);
+}
+
+char *fleet_reconnect(struct remote *remote)
+{
+    struct fleet *fleet = remote->conductor->fleet;
+
+    fleet->in_background = true;
+    event_free(fleet->tick);
+
+    char *fault = connect_on(fleet, remote->conductor->base, fleet->link.config);
+
+    event_active(fleet->tick, EV_TIMEOUT, 0);
+    return fault;
 }
 
 void fleet_close(struct remote *remote)
@@ -200,10 +236,6 @@ void fleet_close(struct remote *remote)
 
     if (!fleet)
         return;
-    if (fleet->member.membership == MEMBERSHIP_JOINED)
-        leave(fleet);
-    else if (fleet->member.joined && fleet->member.membership != MEMBERSHIP_CONTESTED)
-        log_line("fleet: this member's shares stay with it, since etcd is out of reach");
     link_close(&fleet->link);
     member_free(&fleet->member);
     event_free(fleet->tick);

@@ -10,7 +10,17 @@
 char *fleet_open(struct remote *remote, bool takes_over);
 /* Once the configuration is in place, and before anyone is served. */
 void fleet_start(struct remote *remote);
-/* After the control thread has ended, and while the connections are still there. */
-void fleet_stop(struct remote *remote);
-/* Once those that end with the daemon are gone: gives back their slots and the idle ones. */
 void fleet_close(struct remote *remote);
+
+enum leaving {
+    LEAVING_DONE,    /* etcd has nothing left of this member */
+    LEAVING_IN_USE,  /* slots are still taken */
+    LEAVING_WAITS,   /* for etcd */
+    LEAVING_CUT_OFF, /* every server has been tried in vain */
+};
+
+/* The rest are for a member that is stopping, once the control thread has ended. */
+enum leaving fleet_leave(struct remote *remote);
+/* These two move it to the scheduler's thread. The second returns as fleet_open() does. */
+void fleet_disconnect(struct remote *remote);
+char *fleet_reconnect(struct remote *remote);

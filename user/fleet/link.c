@@ -19,7 +19,7 @@ const char *link_server(const struct etcd_link *link)
     return link->config.urls[link->server];
 }
 
-static void fail(struct etcd_link *link, const char *cause)
+void link_fail(struct etcd_link *link, const char *cause)
 {
     AUTO_FREE char *text = text_ascii(cause);
     unsigned rounds = link->failures++ / link->config.url_count;
@@ -38,7 +38,7 @@ static bool accept_reply(struct etcd_link *link, const json_t *reply, const char
 {
     fault = fault ? fault : etcd_error(reply);
     if (fault)
-        fail(link, fault);
+        link_fail(link, fault);
     return !fault;
 }
 
@@ -56,7 +56,7 @@ static void on_renewed(void *context, const json_t *reply, const char *fault)
     if (!accept_reply(link, reply, fault))
         return;
     if (!etcd_number(json_object_get(reply, "result"), "TTL")) {
-        fail(link, "the lease ran out");
+        link_fail(link, "the lease ran out");
         return;
     }
     link->failures = 0;
@@ -119,10 +119,10 @@ void link_tick(struct etcd_link *link, uint64_t now)
     const struct member *member = link->member;
 
     if (member_is_ousted(member))
-        fail(link, "this member's lease ran out, or its key was changed");
+        link_fail(link, "this member's lease ran out, or its key was changed");
     else if (member->membership == MEMBERSHIP_JOINED && member->ledger.revision < member->written &&
              now > link->written_at + WATCH_PATIENCE_MS)
-        fail(link, "the watch has fallen behind");
+        link_fail(link, "the watch has fallen behind");
     if (now < link->due)
         return;
     link->due = NEVER;
@@ -206,4 +206,6 @@ void link_close(struct etcd_link *link)
     if (link->poster)
         poster_close(link->poster);
     free(link->prefix);
+    link->poster = NULL;
+    link->prefix = NULL;
 }

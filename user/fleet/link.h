@@ -35,6 +35,8 @@ char *link_open(struct etcd_link *link, struct event_base *base, const struct fl
 void link_close(struct etcd_link *link);
 const char *link_server(const struct etcd_link *link);
 
+/* Takes the member offline, until it has started over. */
+void link_fail(struct etcd_link *link, const char *cause);
 /* Starts and renews what is due. */
 void link_tick(struct etcd_link *link, uint64_t now);
 /* These three clear the transaction. The first is for one from member_propose(). */

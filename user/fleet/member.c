@@ -370,8 +370,7 @@ void member_leave(const struct member *member, struct transaction *transaction)
 
     transaction_require(transaction, own_key(member), member->joined);
     transaction_add(transaction, (struct operation){.key = must_format(KEY_ALIVE, name)});
-    if (!member_has_running(member))
-        remove_member(name, transaction);
+    remove_member(name, transaction);
 }
 
 void member_forget(const struct peer *peer, struct transaction *transaction)

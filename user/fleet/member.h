@@ -97,7 +97,7 @@ void member_conclude(struct member *member, enum verdict verdict, int64_t revisi
 /* Frees what is no longer needed, if nothing under way refers to it. */
 void member_prune(struct member *member);
 
-/* For a member that admits no more. It keeps its claims if any slot is still taken. */
+/* For a member that admits no more. It must have no slot taken. */
 void member_leave(const struct member *member, struct transaction *transaction);
 bool member_has_running(const struct member *member);
 /* Removes a member, unless it has come alive. */

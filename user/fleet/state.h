@@ -16,9 +16,9 @@ struct fleet {
     struct event *tick;
     char *name; /* the member's */
     bool takes_over;
-    bool started;
-    json_t *inherited; /* the predecessor's memo, until etcd has answered or failed to */
-    int64_t obeyed;    /* the orders up to this revision */
+    bool in_background; /* it runs on the scheduler's thread, and admits no more */
+    json_t *inherited;  /* the predecessor's memo, until etcd has answered or failed to */
+    int64_t obeyed;     /* the orders up to this revision */
     uint64_t review_at;
     enum membership reported;
     bool reported_outage;

@@ -19,6 +19,8 @@
 #include "lifecycle/adopt.h"
 #include "lifecycle/last_good.h"
 #include "lifecycle/reconfigure.h"
+#include "lifecycle/release.h"
+#include "lifecycle/release_pipe.h"
 #include "lifecycle/resources.h"
 #include "lifecycle/takeover.h"
 #include "remote/thread.h"
@@ -65,11 +67,25 @@ static int open_signals(int first, int second)
     return signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK);
 }
 
+/* A stop of the unit signals only its main process, so a successor has to give up by itself. */
+static int try_to_lock(const struct instance *instance, bool started_by_daemon)
+{
+    if (!started_by_daemon)
+        return release_pipe_lock_instance(instance, RELEASE_YIELD);
+
+    int error = release_pipe_has_reader(instance) ? -ECANCELED : instance_lock(instance);
+
+    if (!error)
+        instance_remove_file(instance, "lock");
+    return error ? error : -ECANCELED;
+}
+
 /* Returns a socket to the daemon that is to be replaced, or NO_PREDECESSOR with the lock held. */
 static int find_predecessor(const struct instance *instance,
                             const struct command_line *command_line)
 {
     bool takeover = command_line->takeover;
+    pid_t first_pid = getpid();
     int error = instance_lock(instance);
 
     /* A running daemon has a good configuration, and is not replaced for a bad one. */
@@ -80,6 +96,11 @@ static int find_predecessor(const struct instance *instance,
 
     if (fork_error)
         return log_failure(fork_error, "cannot become systemd's child");
+
+    bool started_by_daemon = getpid() != first_pid;
+
+    if (error == -EWOULDBLOCK)
+        error = try_to_lock(instance, started_by_daemon);
     for (int tries = 0; error == -EWOULDBLOCK && takeover; tries++) {
         int socket = takeover_connect(instance);
 
@@ -88,10 +109,12 @@ static int find_predecessor(const struct instance *instance,
         if (tries == FIND_TRIES || (socket != -ENOENT && socket != -ECONNREFUSED))
             return log_failure(socket, "cannot reach the running daemon");
         usleep(FIND_PAUSE_US);
-        error = instance_lock(instance);
+        error = try_to_lock(instance, started_by_daemon);
     }
     if (error == -EWOULDBLOCK)
         log_line("instance %s is already running; --takeover replaces it", instance->name);
+    else if (error == -ECANCELED)
+        log_line("the unit has stopped, so there is nothing to take over");
     else if (error)
         log_failure(error, "cannot use %s", instance->run_directory);
     return error ? error : NO_PREDECESSOR;
@@ -224,11 +247,11 @@ static void serve(struct daemon *daemon)
     remote_start(remote);
     conductor_serve(daemon->loop);
     remote_stop(remote);
-    fleet_stop(remote);
     /* Whoever starts it again means it to listen, and by the file. */
     json_object_del(remote->journal.drained, "conductor");
     journal_save(&remote->journal);
     instance_remove_file(conductor->instance, "last-good");
+    release_shares(remote, daemon->loop);
 }
 
 /* Returns whether anything stays in the kernel. */
@@ -344,5 +367,7 @@ int daemon_run(const struct instance *instance, const struct command_line *comma
     error = command_line->config ? run(&launch, command_line, NULL) : -EINVAL;
     error = error ? resume_last_good(&launch, *command_line) : 0;
     instance_remove_file(instance, "lock");
+    /* Only now, since without it a held lock is taken for a running daemon's. */
+    instance_remove_file(instance, "release");
     return error;
 }
