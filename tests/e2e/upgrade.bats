@@ -197,11 +197,14 @@ take_over() {
 
 adopt() {
     previous_in_use "$1"
+    # A held SYN that is sent again meanwhile would be refused, and a later one not.
+    drop client output tcp dport "${PORTS[kernel]}" 'tcp flags == syn'
     daemon_crash
     clients_answer kernel-run 2
     wait_until clients_are relay-run reset=2
     daemon_start_again
     is_this_version
+    drop_nothing client
     busy_was '.connections > 0'
 
     # A held SYN is sent again by its client, and a datagram is not.
