@@ -23,8 +23,11 @@ struct rig {
 static void set_terms(struct rig *rig, int backend, uint32_t limit, uint32_t weight,
                       uint32_t percent)
 {
-    group_set_terms(&rig->backends[backend],
-                    (struct sched_terms){limit, weight, percent, backend, TIER_PRIMARY, !weight});
+    group_set_terms(&rig->backends[backend], (struct sched_terms){.limit = limit,
+                                                                  .weight = weight,
+                                                                  .percent = percent,
+                                                                  .position = backend,
+                                                                  .out = !weight});
 }
 
 static int set_up(void **state)

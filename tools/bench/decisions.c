@@ -85,8 +85,9 @@ static double nanoseconds(const struct policy *policy, size_t backend_count, siz
     group_set_balance(&scene.service.directors, policy->balance);
     for (uint32_t i = 0; i < backend_count; i++) {
         group_add(&scene.service.directors, &backends[i], ring_hash(&i, sizeof(i)));
-        group_set_terms(&backends[i],
-                        (struct sched_terms){MULTIMAX, 1, 100, i, TIER_PRIMARY, false});
+        group_set_terms(
+            &backends[i],
+            (struct sched_terms){.limit = MULTIMAX, .weight = 1, .percent = 100, .position = i});
     }
     for (size_t i = 0; i < ticket_count; i++)
         arrive_and_serve(&scene, &tickets[i]);
