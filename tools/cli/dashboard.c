@@ -207,6 +207,8 @@ static void draw_condition(const json_t *backend)
         screen_print(TONE_TIGHT, " %-8s", field_text(backend, "state").text);
     else if (field_equals(backend, "health", "unresolved"))
         screen_print(TONE_BAD, " %-8s", "no addr");
+    else if (field_equals(backend, "health", "checking"))
+        screen_print(TONE_TIGHT, " %-8s", "checking");
     else if (field_equals(backend, "health", "up"))
         screen_print(TONE_PLAIN, " %-8s",
                      field_equals(backend, "lane", "relay") ? "relayed" : "up");
