@@ -10,6 +10,7 @@
 #include "conductor/kernel_lane.h"
 #include "conductor/ticket.h"
 #include "guard/listing.h"
+#include "udp/relayed.h"
 
 #define TICKETS_PER_PAGE 16384
 #define ID_TICKET_BITS 28
@@ -165,6 +166,8 @@ void connections_cut(struct ticket *ticket, enum ending ending)
         flow_watch_abort(ticket, ending);
     else if (ticket->relay && (ticket->phase == PHASE_DIALING || ticket->phase == PHASE_RELAYING))
         closing_begin_relay(ticket, ending);
+    else if (ticket_is_session(ticket) && ticket->phase == PHASE_RELAYING)
+        relayed_end(ticket, ending);
     else
         admission_turn_away(ticket, ending);
 }

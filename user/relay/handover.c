@@ -83,13 +83,15 @@ struct relay *relay_unpack(struct relays *relays, struct parcel *parcel, void *o
     parcel_get(parcel, &record, sizeof(record));
     relay->active = record.active;
     relay->stage = record.stage;
-    relay->holds_acks = relay->wants_news = true;
+    relay->holds_acks = true;
+    relay->wants_news = true;
     relay->absorb_until = record.absorb_until;
     relay->longest_answer = record.longest_answer;
     relay->client_spoke_last = record.client_spoke_last;
     unpack_end(&relay->client, parcel);
     unpack_end(&relay->backend, parcel);
     relay->client_closed = relay->backend.socket.shut;
-    relay->backend_closed = relay->has_news = relay->client.socket.shut;
+    relay->backend_closed = relay->client.socket.shut;
+    relay->has_news = relay->client.socket.shut;
     return relay;
 }
