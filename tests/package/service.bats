@@ -2,17 +2,6 @@
 
 load machine
 
-package_install() {
-    write_inside /root/penstock.deb <"$(echo "$PENSTOCK_BUILD/penstock_$(penstock --version |
-        cut -d ' ' -f 2)"_*.deb)"
-    package_reinstall
-}
-
-# dpkg treats this as an upgrade. The triggers of other packages only take time.
-package_reinstall() {
-    inside dpkg --no-triggers --install /root/penstock.deb
-}
-
 # Holds a connection on each lane.
 both_lanes_start() {
     server_start a 8000
