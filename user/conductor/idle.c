@@ -58,9 +58,13 @@ void idle_judge_traffic(struct ticket *ticket, struct relay_traffic traffic, uin
 
 void idle_retime(struct ticket *ticket)
 {
+    /* A lingering ticket has no service. */
+    if (ticket->phase != PHASE_FORWARDED && ticket->phase != PHASE_RELAYING)
+        return;
+
     const struct span *timeout = &ticket->service->config->idle_timeout;
 
-    if ((ticket->phase == PHASE_FORWARDED || ticket->phase == PHASE_RELAYING) && timeout->most)
+    if (timeout->most)
         ticket_hasten_timer(ticket, ticket->sched.arrived + timeout->least);
     if (ticket->phase == PHASE_RELAYING && ticket->relay)
         half_closed_retime(ticket, NULL);
