@@ -17,6 +17,34 @@
 /* So that slower answers are still seen, one slot in so many may go to an overdue request. */
 #define SAMPLE_EVERY 8
 
+/* A rise in missing answers beyond this may be a new kind of slow ones. */
+#define LOSS_MARGIN 1.5
+#define CREDIT_LEAST 2
+
+static uint64_t half_timeout(const struct ticket *ticket)
+{
+    return ticket->service->config->session_timeout / 2;
+}
+
+static void count_in_budget(const struct ticket *ticket, bool lost)
+{
+    struct backend *backend = ticket_target(ticket);
+    struct loss_budget *budget = &backend->udp.budget;
+    uint64_t now = ticket->service->conductor->now;
+    uint32_t most = MAX(backend->sched.running / SAMPLE_EVERY, CREDIT_LEAST);
+
+    budget->window_start = budget->window_start ? budget->window_start : now;
+    budget->lost += lost;
+    budget->answered += !lost;
+    if (!lost)
+        budget->credit = MIN(budget->credit + LOSS_MARGIN * budget->lost_per_answer, most);
+    if (now < budget->window_start + half_timeout(ticket) || !budget->answered)
+        return;
+    budget->lost_per_answer = (double)budget->lost / (double)budget->answered;
+    budget->window_start = now;
+    budget->lost = budget->answered = 0;
+}
+
 static bool is_skipped(const struct ticket *ticket, const struct session_activity *activity)
 {
     return activity->owed &&
@@ -28,10 +56,13 @@ void answers_learn(const struct ticket *ticket, const struct session_activity *a
     const struct conductor *conductor = ticket->service->conductor;
     struct udp_history *history = &ticket_target(ticket)->udp;
     bool counted = activity->owed || ticket->ending == ENDING_FINISHED;
+    bool lost = ticket->ending == ENDING_ANSWER_LOST ||
+                (ticket->ending == ENDING_EXPIRED && is_skipped(ticket, activity));
 
+    if (lost || ticket->ending == ENDING_FINISHED)
+        count_in_budget(ticket, lost);
     /* One that is older than the daemon does not show what else took as long meanwhile. */
-    if (ticket->ending == ENDING_EXPIRED && is_skipped(ticket, activity) &&
-        activity->started >= conductor->started)
+    if (lost && ticket->ending == ENDING_EXPIRED && activity->started >= conductor->started)
         history->lost_at = conductor->now;
     if (!counted || !activity->heard_at || activity->client_spoke_last)
         return;
@@ -91,9 +122,10 @@ static uint64_t patience_of(const struct ticket *ticket)
 {
     const struct backend *backend = ticket_target(ticket);
     uint64_t timeout = ticket->service->config->session_timeout;
-    bool loses = backend->udp.lost_at &&
+    bool loses = backend->udp.lost_at && backend->udp.budget.credit >= 1 &&
                  ticket->service->conductor->now < backend->udp.lost_at + LOSS_MEMORY_MS;
-    uint64_t least = MIN(MAX(answers_time_limit(backend), loses ? 0 : timeout / 2), timeout);
+    uint64_t least =
+        MIN(MAX(answers_time_limit(backend), loses ? 0 : half_timeout(ticket)), timeout);
 
     return timeout - (uint64_t)((double)(timeout - least) * crowding(ticket));
 }
@@ -128,5 +160,8 @@ uint64_t answers_review(struct ticket *ticket, const struct session_activity *ac
         return MIN(next, now + patience - silence);
     if (patience == ticket->service->config->session_timeout)
         return NEVER;
-    return take_as_sample(ticket) ? NEVER : 0;
+    if (take_as_sample(ticket))
+        return NEVER;
+    ticket_target(ticket)->udp.budget.credit -= silence < half_timeout(ticket);
+    return 0;
 }

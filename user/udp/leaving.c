@@ -6,6 +6,7 @@
 #include "conductor/listeners.h"
 #include "conductor/ticket.h"
 #include "health/fitness.h"
+#include "net/neighbour.h"
 #include "udp/answers.h"
 #include "udp/verdict.h"
 
@@ -17,6 +18,9 @@
 
 /* A backend that speaks only this early has shaken hands, and may never speak again. */
 #define HANDSHAKE_MS 1000
+
+/* Far longer than a host that is there takes to answer ARP. */
+#define RESOLVE_MS 200
 
 /* A daemon that stops closes its listeners, and leaves the sessions to the next. */
 static bool has_lost_its_listener(const struct ticket *ticket)
@@ -108,6 +112,37 @@ static bool has_alternative(const struct sched_backend *backend)
     return false;
 }
 
+/* What the forwarder sends to a missing neighbour draws no ICMP error, unlike a socket's. */
+static bool is_unresolved(const struct ticket *ticket)
+{
+    const struct conductor *conductor = ticket->service->conductor;
+
+    if (ticket->phase != PHASE_FORWARDED)
+        return false;
+
+    const struct hop *hop = &conductor->programs.hops[ticket->backend_hop];
+
+    return hop->kind == HOP_ETHERNET && address_is_any(&hop->gateway) &&
+           neighbour_is_unresolved(conductor->topology.routing, hop->ifindex,
+                                   &ticket->pool->key.remote);
+}
+
+static uint64_t review_one_way(struct ticket *ticket, const struct session_activity *activity)
+{
+    struct backend *backend = ticket_target(ticket);
+
+    if (!is_unresolved(ticket)) {
+        ticket->probes = 0;
+        verdict_on_one_way(ticket, activity);
+        return NEVER;
+    }
+    ticket->probes = !ticket->probes;
+    if (ticket->probes)
+        return ticket->service->conductor->now + RESOLVE_MS;
+    verdict_unreachable(backend);
+    return has_alternative(&backend->sched) ? 0 : NEVER;
+}
+
 static uint64_t review_while_in_use(struct ticket *ticket, const struct session_activity *activity)
 {
     struct backend *backend = ticket_target(ticket);
@@ -118,10 +153,8 @@ static uint64_t review_while_in_use(struct ticket *ticket, const struct session_
         return NEVER;
     if (ticket->service->conductor->now < deadline_after(ticket, since))
         return deadline_after(ticket, since);
-    if (!activity->owed && !(silent_to_all && is_usually_answered(ticket, activity, since))) {
-        verdict_on_one_way(ticket, activity);
-        return NEVER;
-    }
+    if (!activity->owed && !(silent_to_all && is_usually_answered(ticket, activity, since)))
+        return review_one_way(ticket, activity);
     if (silent_to_all)
         verdict_silent(backend);
     /* If it has nowhere to go, the wait begins again. */

@@ -134,12 +134,12 @@ void relayed_start(struct ticket *ticket, enum detour why)
     struct session *session = ticket->session;
     int fd = dial(ticket);
 
-    if (relay_is_short_of_resources(fd)) {
+    if (fd == -EMFILE || fd == -ENFILE) {
         admission_refuse(ticket, REFUSAL_NO_DESCRIPTORS);
         return;
     }
     if (fd < 0) {
-        admission_retry(ticket, "is unreachable");
+        admission_connect_failed(ticket, fd);
         return;
     }
     relayed_watch(ticket, fd);

@@ -6,6 +6,7 @@
 #include "conductor/ticket.h"
 #include "udp/answers.h"
 #include "udp/leaving.h"
+#include "udp/trials.h"
 #include "udp/verdict.h"
 
 /* Under a third of the ports that Linux gives to sockets by default. */
@@ -70,6 +71,8 @@ void running_end(struct ticket *ticket, const struct session_activity *activity,
                  const struct flow *flow)
 {
     verdict_on_end(ticket, activity);
+    if (ticket_target(ticket)->sched.failing)
+        trials_note_failure(ticket);
     answers_learn(ticket, activity);
     ticket->rests_briefly = ticket->ending != ENDING_FINISHED && is_short_of_ports(ticket) &&
                             answers_are_overdue(ticket, activity);

@@ -10,6 +10,7 @@
 #include "kernel/inject_udp.h"
 #include "udp/forwarded.h"
 #include "udp/relayed.h"
+#include "udp/trials.h"
 
 /* As Linux limits its own: a thousand a second, in bursts of fifty. */
 #define REFUSAL_BURST_MS 50
@@ -94,6 +95,12 @@ void session_tell_refused(struct conductor *conductor, const struct tuple *clien
 
 void session_start(struct ticket *ticket)
 {
+    if (trials_would_repeat(ticket)) {
+        sched_put_back(&ticket->service->sched, &ticket->sched);
+        admission_wait(ticket);
+        return;
+    }
+
     enum detour detour = forwarded_start(ticket);
 
     if (detour != NO_DETOUR)

@@ -22,6 +22,11 @@ void verdict_silent(struct backend *backend)
     blame(backend, "did not answer within SessionTimeout");
 }
 
+void verdict_unreachable(struct backend *backend)
+{
+    blame(backend, "refused a datagram, or is unreachable");
+}
+
 static void note_heard(const struct ticket *ticket, uint64_t heard_at)
 {
     struct udp_history *history = &ticket_target(ticket)->udp;
@@ -45,7 +50,7 @@ void verdict_on_end(const struct ticket *ticket, const struct session_activity *
 
     note_heard(ticket, activity->heard_at);
     if (ticket->ending == ENDING_BACKEND_RESET)
-        blame(backend, "refused a datagram, or is unreachable");
+        verdict_unreachable(backend);
     /* A backend that answers others has only ignored this one. */
     else if (expired && activity->owed && !activity->heard_at &&
              MAX(backend->path.answered_at, backend->udp.heard_at) < ticket->sched.arrived)

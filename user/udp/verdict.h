@@ -14,3 +14,4 @@ void verdict_on_end(const struct ticket *ticket, const struct session_activity *
 void verdict_on_one_way(const struct ticket *ticket, const struct session_activity *activity);
 /* The backend has answered no session for SessionTimeout, though it should have. */
 void verdict_silent(struct backend *backend);
+void verdict_unreachable(struct backend *backend);
