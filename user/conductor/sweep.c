@@ -29,7 +29,7 @@ static void visit(struct ticket *ticket, void *context)
         flow_watch_review(ticket);
     if (sweep->tasks & SWEEP_RETIME && ticket_is_open(ticket) && ticket_is_session(ticket))
         session_retime(ticket);
-    else if (sweep->tasks & SWEEP_RETIME && ticket_is_open(ticket))
+    else if (sweep->tasks & SWEEP_RETIME)
         idle_retime(ticket);
     if (sweep->tasks & SWEEP_HEALTH)
         fitness_visit(ticket);
