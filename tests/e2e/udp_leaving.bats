@@ -22,7 +22,7 @@ one_way_sender_leaves() {
     wait_until reaches old log answers=0
     "$@"
     wait_until reaches a log answers=0
-    daemon_logged 'outcome=backend_left'
+    wait_until daemon_logged 'outcome=backend_left'
     service_is '[.directors[].failures] | add == 0'
 }
 

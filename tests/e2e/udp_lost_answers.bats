@@ -28,7 +28,7 @@ goes_on_answering() {
         skip_one "lost$round"
         ((round != 6)) || daemon_takeover
     done
-    daemon_logged 'outcome=answer_lost'
+    wait_until daemon_logged 'outcome=answer_lost'
     backend_is a '.failures == 0'
     served_only_by "$1"
 }

@@ -96,11 +96,12 @@ static bool is_usually_answered(const struct ticket *ticket,
 {
     const struct service *service = ticket->service;
     uint64_t heard_elsewhere = service->udp_heard_at;
+    bool failing = ticket_target(ticket)->sched.failing;
 
     if (activity->heard_at)
-        return activity->heard_at > activity->started + HANDSHAKE_MS ||
-               ticket_target(ticket)->sched.failing;
-    return heard_elsewhere > since &&
+        return activity->heard_at > activity->started + HANDSHAKE_MS || failing;
+    /* A service may mix one-way and answered sessions, so this alone starts no suspicion. */
+    return failing && heard_elsewhere > since &&
            service->conductor->now < heard_elsewhere + 2ULL * service->config->session_timeout;
 }
 
