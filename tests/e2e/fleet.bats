@@ -238,8 +238,11 @@ find_leader() {
 }
 
 @test "three gateways take turns at one slot of two limits, with a health check among them" {
+    crash db
+    rm "$WORK/db.record"
+    server_start db 8000 --deadline 600 --name 'HTTP/1.1 200'
     etcd_start 1
-    gateways_start 'MultiMax 1' 'TotalMultiMax 1' 'Check tcp' 'CheckInterval 500ms'
+    gateways_start 'MultiMax 1' 'TotalMultiMax 1' 'Check http /' 'CheckInterval 500ms'
     load_start a 2
     load_start b 2
     load_start c 2

@@ -172,7 +172,8 @@ void release_shares(struct remote *remote, struct loop *loop)
     if (fleet_leave(remote) == LEAVING_DONE)
         return;
 
-    AUTO_CLOSE int requests = release_pipe_open(conductor->instance);
+    /* It stays open to the end, so that the FIFO has a reader for as long as the lock is held. */
+    int requests = release_pipe_open(conductor->instance);
     int error = requests < 0 ? requests : go_to_background(remote);
     AUTO_FREE char *fault = error ? must_format("%s", strerror(-error)) : fleet_reconnect(remote);
 
@@ -180,6 +181,4 @@ void release_shares(struct remote *remote, struct loop *loop)
         log_line("fleet: this member's shares stay with it: %s", fault);
     else
         watch(remote, loop, requests);
-    /* The instance's lock outlasts the FIFO, so a request must still seem to be heard. */
-    requests = -1;
 }
