@@ -59,11 +59,12 @@ drain_beside_a_stream() {
 }
 
 restart_without_old() {
-    daemon_crash && sed -i '/Director old/d' "$PENSTOCK_INSTANCE.conf" && daemon_start_again
+    daemon_crash && sed -i '/Director old/d' "$PENSTOCK_INSTANCE.conf" && daemon_start_again &&
+        udp_send log answers=0 && ctl set web SessionTimeout "$(scaled 1)s"
 }
 
 @test "an adopted sender leaves a backend that the new daemon does not know" {
-    two_servers_start
+    two_servers_start 'SessionTimeout 1h'
     one_way_sender_leaves restart_without_old
 }
 

@@ -126,7 +126,8 @@ waiters_heard() {
 }
 
 is_served_by_the_kernel() {
-    udp_ask "new$((++round))" && prints_number -le 20008 udp_distinct a port "new$round"
+    local id=new$SRANDOM
+    udp_ask "$id" && prints_number -le 20008 udp_distinct a port "$id"
 }
 
 @test "a datagram that the gateway cannot send is no failure of the backend" {
