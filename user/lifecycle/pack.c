@@ -100,7 +100,7 @@ static void pack_ticket(const struct ticket *from, struct parcel *parcel)
     TICKET_FIELDS(COPY_FIELD)
     /* Its timer lists it again. */
     if (half_closed_is_listed(from))
-        record.timer = from->service->conductor->now;
+        record.timer = clock_now();
     if (from->pool)
         record.back = port_pool_tuple(from->pool, from->port);
     if (from->has_resting_fd)

@@ -30,6 +30,7 @@ struct conductor_record {
     X(priority_aging) X(fair_share) X(session_timeout) X(replies)
 /* clang-format on */
 
+// NOLINTNEXTLINE(bugprone-macro-parentheses): it declares a field
 #define SETTING_FIELD(field) __typeof__(((struct service_config *)NULL)->field) field;
 
 /* Followed by its totals, each as a record of its own. */
