@@ -237,6 +237,19 @@ find_leader() {
     server_has db peak=10
 }
 
+@test "a change that etcd leaves unanswered holds up no other command, and is undone" {
+    etcd_start 1
+    gateway_start a 'MultiMax 9'
+    wait_until fleet_is a '.state == "joined"'
+    signal etcd1 STOP
+    spawn change a penstock --instance a set --fleet web/db MultiMax 4
+    wait_until at a service_is '.directors[0].multimax == 4'
+    reap change 1
+    grep 'etcd did not confirm the change' change.log
+    at a service_is '.directors[0].multimax == 9'
+    signal etcd1 CONT
+}
+
 @test "three gateways take turns at one slot of two limits, with a health check among them" {
     crash db
     rm "$WORK/db.record"

@@ -125,16 +125,24 @@ char *remote_fleet_describe(struct remote *remote, const char *service_or_null, 
 }
 
 char *remote_fleet_set(struct remote *remote, const char *target, const char *key,
-                       const char *value)
+                       const char *value, uint64_t *awaited)
 {
     (void)key, (void)value;
+    *awaited = 0;
     return remote_fleet_describe(remote, target, NULL);
 }
 
-char *remote_fleet_forget(struct remote *remote, const char *member, bool *alive)
+char *remote_fleet_forget(struct remote *remote, const char *member, bool *alive, uint64_t *awaited)
 {
+    *awaited = 0;
     *alive = false;
     return remote_fleet_describe(remote, member, NULL);
+}
+
+char *remote_fleet_result(struct remote *remote, uint64_t *awaited)
+{
+    *awaited = 0;
+    return remote_fleet_describe(remote, NULL, NULL);
 }
 
 char *remote_drain(struct remote *remote, const char *target)

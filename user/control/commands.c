@@ -34,10 +34,16 @@ static char *run_status(const struct call *call)
 
 static char *run_set(const struct call *call)
 {
-    bool fleet = json_is_true(json_object_get(call->request, "fleet"));
+    struct remote *remote = call->handlers->remote;
+    uint64_t *awaited = &call->conversation->awaited_change;
+    const char *target = text_of(call, "target");
 
-    return (fleet ? remote_fleet_set : remote_set)(call->handlers->remote, text_of(call, "target"),
-                                                   text_of(call, "key"), text_of(call, "value"));
+    if (*awaited)
+        return remote_fleet_result(remote, awaited);
+    if (json_is_true(json_object_get(call->request, "fleet")))
+        return remote_fleet_set(remote, target, text_of(call, "key"), text_of(call, "value"),
+                                awaited);
+    return remote_set(remote, target, text_of(call, "key"), text_of(call, "value"));
 }
 
 static char *run_fleet(const struct call *call)
@@ -48,7 +54,10 @@ static char *run_fleet(const struct call *call)
 static char *run_forget(const struct call *call)
 {
     bool alive = false;
-    char *fault = remote_fleet_forget(call->handlers->remote, text_of(call, "member"), &alive);
+    struct remote *remote = call->handlers->remote;
+    uint64_t *awaited = &call->conversation->awaited_change;
+    char *fault = *awaited ? remote_fleet_result(remote, awaited)
+                           : remote_fleet_forget(remote, text_of(call, "member"), &alive, awaited);
 
     if (alive)
         put(call->reply, "alive", json_true());

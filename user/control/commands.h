@@ -24,8 +24,15 @@ struct subscription {
 /* What lasts from one of a client's requests to the next. */
 struct conversation {
     struct subscription subscription;
-    uint64_t awaited_reload; /* while not 0, the request has no reply yet and must be run again */
+    /* While either is not 0, the request has no reply yet and must be run again. */
+    uint64_t awaited_reload;
+    uint64_t awaited_change; /* in etcd */
 };
+
+static inline bool conversation_is_waiting(const struct conversation *conversation)
+{
+    return conversation->awaited_reload || conversation->awaited_change;
+}
 
 /* The request's fields have been checked. */
 struct call {

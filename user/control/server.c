@@ -13,6 +13,7 @@
 #include "control/events.h"
 #include "control/session.h"
 
+#define CHANGE_POLL_US 10000
 #define IDLE_SECONDS_BEFORE_EVICTION 2
 #define ACCEPT_PAUSE_MICROSECONDS 100000
 
@@ -54,9 +55,9 @@ static bool is_subscriber(const struct client *client)
     return client->session.conversation.subscription.active;
 }
 
-static bool awaits_reload(const struct client *client)
+static bool is_waiting(const struct client *client)
 {
-    return client->session.conversation.awaited_reload;
+    return conversation_is_waiting(&client->session.conversation);
 }
 
 static void drop_client(struct control_server *server, struct client *client)
@@ -88,11 +89,10 @@ static bool has_room_for_subscriber(const struct control_server *server)
 
 static void on_client_ready(evutil_socket_t fd, short events, void *argument)
 {
-    static const struct timeval look_again = {.tv_sec = 1};
     struct client *client = argument;
     struct control_server *server = client->server;
     bool was_subscriber = is_subscriber(client);
-    bool was_waiting = awaits_reload(client);
+    bool was_waiting = is_waiting(client);
 
     (void)fd;
     (void)events;
@@ -104,11 +104,16 @@ static void on_client_ready(evutil_socket_t fd, short events, void *argument)
         remote_set_subscribed(server->handlers.remote, true);
     client->awaits_events = wanted == EV_TIMEOUT;
     /* Waiting counts as idling, or clients of a reload that hangs could take every place. */
-    if (!was_waiting || !awaits_reload(client)) {
+    if (!was_waiting || !is_waiting(client)) {
         client->last_active = seconds_now();
         DL_DELETE(server->clients, client);
         DL_APPEND(server->clients, client);
     }
+
+    const struct timeval look_again = client->session.conversation.awaited_change
+                                          ? (struct timeval){.tv_usec = CHANGE_POLL_US}
+                                          : (struct timeval){.tv_sec = 1};
+
     if (!wanted ||
         event_assign(client->ready, server->base, client->session.fd, (short)(wanted & ~EV_TIMEOUT),
                      on_client_ready, client) < 0 ||
@@ -215,7 +220,7 @@ void control_on_reloaded(struct control_server *server)
     struct client *client;
 
     DL_FOREACH(server->clients, client) {
-        if (awaits_reload(client))
+        if (is_waiting(client))
             event_active(client->ready, EV_TIMEOUT, 0);
     }
 }

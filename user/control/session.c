@@ -47,7 +47,7 @@ static char *answer_line(struct control_session *session, const struct control_h
     } else {
         reply = control_answer(handlers, &session->conversation, session->input, length);
     }
-    if (session->conversation.awaited_reload) {
+    if (conversation_is_waiting(&session->conversation)) {
         free(reply);
         return NULL;
     }
@@ -130,7 +130,7 @@ short control_session_step(struct control_session *session, const struct control
     }
     if (session->conversation.subscription.active)
         return stream(session);
-    if (session->conversation.awaited_reload)
+    if (conversation_is_waiting(&session->conversation))
         return control_session_has_left(session) ? 0 : EV_TIMEOUT;
     if (!flush(session))
         return 0;

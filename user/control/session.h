@@ -29,8 +29,8 @@ void control_session_close(struct control_session *session);
 
 /*
  * Answers at most one request. Returns EV_READ or EV_WRITE to wait for, 0 at the end, or EV_TIMEOUT
- * for a subscriber with nothing to send or a client that awaits a reload: the next step finds out
- * whether it has left.
+ * for a subscriber with nothing to send or a client that awaits a reload or etcd: the next step
+ * finds out whether it has left.
  */
 short control_session_step(struct control_session *session,
                            const struct control_handlers *handlers);

@@ -62,6 +62,8 @@ static void step(struct fleet *fleet)
 
     if (fleet->inherited)
         settle_inheritance(fleet);
+    if (!fleet->in_background)
+        requests_expire(&fleet->requests, clock_now());
     if (member_is_current(member) && !fleet->in_background)
         orders_obey(fleet);
     if (!exchange(fleet) || (member_plan(member, clock_now()) && !exchange(fleet)))
@@ -180,7 +182,6 @@ enum leaving fleet_leave(struct remote *remote)
 {
     struct fleet *fleet = remote->conductor->fleet;
     struct member *member = &fleet->member;
-    int64_t revision;
 
     if (member->membership == MEMBERSHIP_CONTESTED || (!member->joined && !member->history.id))
         return LEAVING_DONE;
@@ -196,7 +197,7 @@ enum leaving fleet_leave(struct remote *remote)
     memo_write(&fleet->memo, member, false);
     member_leave(member, &fleet->transaction);
 
-    AUTO_FREE char *fault = link_commit(&fleet->link, &fleet->transaction, &revision);
+    AUTO_FREE char *fault = link_commit(&fleet->link, &fleet->transaction);
 
     if (fault) {
         link_fail(&fleet->link, fault);
@@ -237,6 +238,7 @@ void fleet_close(struct remote *remote)
     if (!fleet)
         return;
     link_close(&fleet->link);
+    requests_free(&fleet->requests);
     member_free(&fleet->member);
     event_free(fleet->tick);
     json_decref(fleet->inherited);

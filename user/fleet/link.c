@@ -7,7 +7,6 @@
 #include "config/text.h"
 #include "fleet/etcd.h"
 
-#define REQUEST_TIMEOUT_MS 2000
 #define PAGE_TIMEOUT_MS 4000
 #define RENEW_MS 1000
 #define WATCH_PATIENCE_MS 4000
@@ -111,7 +110,7 @@ static void on_page(void *context, const json_t *reply, const char *fault)
     ledger->revision = link->listed;
     post(link, "/v3/watch", etcd_watch(link->prefix, link->listed), 0, on_events);
     post(link, "/v3/lease/grant", json_pack("{si}", "TTL", MEMBER_LEASE_MS / 1000),
-         REQUEST_TIMEOUT_MS, on_granted);
+         LINK_REQUEST_TIMEOUT_MS, on_granted);
 }
 
 void link_tick(struct etcd_link *link, uint64_t now)
@@ -129,7 +128,7 @@ void link_tick(struct etcd_link *link, uint64_t now)
     if (link->started) {
         post(link, "/v3/lease/keepalive",
              json_pack("{so}", "ID", json_sprintf("%lld", (long long)link->lease)),
-             REQUEST_TIMEOUT_MS, on_renewed);
+             LINK_REQUEST_TIMEOUT_MS, on_renewed);
         return;
     }
     link->started = true;
@@ -143,7 +142,13 @@ static struct post_request request_for(struct etcd_link *link, struct transactio
 
     transaction_clear(transaction);
     link->transactions++;
-    return (struct post_request){link_server(link), "/v3/kv/txn", body, REQUEST_TIMEOUT_MS};
+    return (struct post_request){link_server(link), "/v3/kv/txn", body, LINK_REQUEST_TIMEOUT_MS};
+}
+
+void link_post(struct etcd_link *link, struct transaction *transaction, post_handler *handler,
+               void *context)
+{
+    poster_send(link->poster, request_for(link, transaction), handler, context);
 }
 
 static void on_verdict(void *context, const json_t *reply, const char *fault)
@@ -163,7 +168,7 @@ static void on_verdict(void *context, const json_t *reply, const char *fault)
 
 void link_propose(struct etcd_link *link, struct transaction *transaction)
 {
-    poster_send(link->poster, request_for(link, transaction), on_verdict, link);
+    link_post(link, transaction, on_verdict, link);
 }
 
 static void on_any_verdict(void *context, const json_t *reply, const char *fault)
@@ -173,22 +178,27 @@ static void on_any_verdict(void *context, const json_t *reply, const char *fault
 
 void link_send(struct etcd_link *link, struct transaction *transaction)
 {
-    poster_send(link->poster, request_for(link, transaction), on_any_verdict, link);
+    link_post(link, transaction, on_any_verdict, link);
 }
 
-char *link_commit(struct etcd_link *link, struct transaction *transaction, int64_t *revision)
+char *link_judge(const struct etcd_link *link, const json_t *reply, const char *fault)
 {
-    json_auto_t *reply = NULL;
-    AUTO_FREE char *fault = poster_call(link->poster, request_for(link, transaction), &reply);
     enum verdict verdict = etcd_verdict(reply);
 
-    *revision = etcd_revision(reply);
     if (verdict != VERDICT_UNKNOWN)
         return verdict == VERDICT_DONE ? NULL : must_format("the fleet has changed meanwhile");
 
     AUTO_FREE char *cause = text_ascii(fault ?: etcd_error(reply) ?: "it gave no verdict");
 
     return must_format("etcd did not confirm the change: %s: %s", link_server(link), cause);
+}
+
+char *link_commit(struct etcd_link *link, struct transaction *transaction)
+{
+    json_auto_t *reply = NULL;
+    AUTO_FREE char *fault = poster_call(link->poster, request_for(link, transaction), &reply);
+
+    return link_judge(link, reply, fault);
 }
 
 char *link_open(struct etcd_link *link, struct event_base *base, const struct fleet_config *config,

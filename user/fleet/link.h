@@ -8,6 +8,7 @@
 #include "fleet/member.h"
 
 #define LINK_FAULT_SIZE 256
+#define LINK_REQUEST_TIMEOUT_MS 2000
 
 struct etcd_link {
     struct member *member;
@@ -39,9 +40,14 @@ const char *link_server(const struct etcd_link *link);
 void link_fail(struct etcd_link *link, const char *cause);
 /* Starts and renews what is due. */
 void link_tick(struct etcd_link *link, uint64_t now);
-/* These three clear the transaction. The first is for one from member_propose(). */
+/* These four clear the transaction. The first is for one from member_propose(). */
 void link_propose(struct etcd_link *link, struct transaction *transaction);
 /* For one whose verdict does not matter. */
 void link_send(struct etcd_link *link, struct transaction *transaction);
-/* Blocks the thread for a few seconds at most. Returns NULL, or a message that the caller frees. */
-char *link_commit(struct etcd_link *link, struct transaction *transaction, int64_t *revision);
+/* The handler is not called if the link fails first. */
+void link_post(struct etcd_link *link, struct transaction *transaction, post_handler *handler,
+               void *context);
+/* Blocks the thread for a few seconds at most. Returns as link_judge() does. */
+char *link_commit(struct etcd_link *link, struct transaction *transaction);
+/* Returns NULL if the transaction is done, or else a message that the caller frees. */
+char *link_judge(const struct etcd_link *link, const json_t *reply, const char *fault);

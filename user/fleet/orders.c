@@ -57,6 +57,8 @@ static char *check_online(const struct fleet *fleet)
 {
     if (!fleet)
         return must_format(NO_FLEET_TEXT);
+    if (!requests_have_room(&fleet->requests))
+        return must_format("%d changes are waiting for etcd already", FLEET_REQUESTS_MAX);
     if (fleet->member.membership != MEMBERSHIP_OFFLINE)
         return NULL;
     return must_format("etcd is out of reach: %s",
@@ -76,8 +78,38 @@ static char *check_order(const struct fleet *fleet, const char *target, const ch
     return NULL;
 }
 
+static void on_result(struct fleet_requests *requests, const struct fleet_request *request)
+{
+    struct fleet *fleet = CONTAINER_OF(requests, struct fleet, requests);
+    struct remote *remote = fleet->remote;
+    const char *key = limit_key(request->subject);
+
+    if (!request->before && !request->fault)
+        announce(&remote->conductor->happenings, "fleet", "", "fleet: forgot %s", request->subject);
+    if (!request->before || !request->fault || fleet->in_background)
+        return;
+
+    AUTO_FREE char *now = config_value(remote->config, request->subject, key);
+
+    /* Unless something else has set it since. */
+    if (now && strcmp(now, request->after) == 0)
+        free(remote_set(remote, request->subject, key, request->before));
+}
+
+static uint64_t send_request(struct fleet *fleet, struct fleet_request request)
+{
+    fleet->requests.link = &fleet->link;
+    fleet->requests.on_result = on_result;
+    return requests_send(&fleet->requests, &fleet->transaction, request);
+}
+
+char *remote_fleet_result(struct remote *remote, uint64_t *awaited)
+{
+    return requests_result(&remote->conductor->fleet->requests, awaited);
+}
+
 char *remote_fleet_set(struct remote *remote, const char *target, const char *key,
-                       const char *value)
+                       const char *value, uint64_t *awaited)
 {
     struct fleet *fleet = remote->conductor->fleet;
     char *fault = check_online(fleet);
@@ -87,7 +119,6 @@ char *remote_fleet_set(struct remote *remote, const char *target, const char *ke
         return fault;
 
     AUTO_FREE char *was = config_value(remote->config, target, key);
-    int64_t revision;
 
     /* Here first, which checks the value and gives it its one spelling. */
     fault = remote_set(remote, target, key, value);
@@ -96,13 +127,14 @@ char *remote_fleet_set(struct remote *remote, const char *target, const char *ke
     transaction_add(&fleet->transaction,
                     (struct operation){.key = must_format(KEY_ORDER, target),
                                        .value = config_value(remote->config, target, key)});
-    fault = link_commit(&fleet->link, &fleet->transaction, &revision);
-    if (fault)
-        free(remote_set(remote, target, key, was));
-    return fault;
+    *awaited = send_request(
+        fleet, (struct fleet_request){.subject = must_format("%s", target),
+                                      .before = must_format("%s", was),
+                                      .after = config_value(remote->config, target, key)});
+    return NULL;
 }
 
-char *remote_fleet_forget(struct remote *remote, const char *member, bool *alive)
+char *remote_fleet_forget(struct remote *remote, const char *member, bool *alive, uint64_t *awaited)
 {
     struct fleet *fleet = remote->conductor->fleet;
     char *fault = check_online(fleet);
@@ -111,7 +143,6 @@ char *remote_fleet_forget(struct remote *remote, const char *member, bool *alive
         return fault;
 
     const struct peer *peer = ledger_find_peer(&fleet->member.ledger, member);
-    int64_t revision;
 
     if (!peer || (!peer->token && !peer->claims))
         return must_format("the fleet has no member %s", quote(member).text);
@@ -122,8 +153,6 @@ char *remote_fleet_forget(struct remote *remote, const char *member, bool *alive
         return must_format("%s is alive: its lease has not run out", member);
     report_changes(fleet);
     member_forget(peer, &fleet->transaction);
-    fault = link_commit(&fleet->link, &fleet->transaction, &revision);
-    if (!fault)
-        announce(&remote->conductor->happenings, "fleet", "", "fleet: forgot %s", member);
-    return fault;
+    *awaited = send_request(fleet, (struct fleet_request){.subject = must_format("%s", member)});
+    return NULL;
 }

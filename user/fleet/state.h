@@ -3,6 +3,7 @@
 
 #include "fleet/link.h"
 #include "fleet/memo.h"
+#include "fleet/requests.h"
 #include "remote/thread.h"
 
 #define NO_FLEET_TEXT "this gateway is in no fleet: its configuration has no Fleet"
@@ -12,6 +13,7 @@ struct fleet {
     struct member member;
     struct etcd_link link;
     struct memo memo;
+    struct fleet_requests requests;
     struct transaction transaction;
     struct event *tick;
     char *name; /* the member's */

@@ -31,12 +31,15 @@ char *remote_enable(struct remote *remote, const char *target);
 char *remote_add(struct remote *remote, const char *target, bool sorter, const char *definition);
 char *remote_remove(struct remote *remote, const char *target);
 
-/* These three are in user/fleet. The last two wait up to two seconds for etcd. */
+/* These four are in user/fleet. A change that goes to etcd sets `*awaited`, for the last. */
 char *remote_fleet_describe(struct remote *remote, const char *service_or_null, json_t *reply);
 char *remote_fleet_set(struct remote *remote, const char *target, const char *key,
-                       const char *value);
+                       const char *value, uint64_t *awaited);
 /* `*alive` is set if the member's lease is what stands in the way. */
-char *remote_fleet_forget(struct remote *remote, const char *member, bool *alive);
+char *remote_fleet_forget(struct remote *remote, const char *member, bool *alive,
+                          uint64_t *awaited);
+/* Zeroes `*awaited` once the change has been made, or has failed. */
+char *remote_fleet_result(struct remote *remote, uint64_t *awaited);
 
 /* The daemon's file, or NULL if it has none. The text lasts as long as the process. */
 const char *remote_config_path(const struct remote *remote);
