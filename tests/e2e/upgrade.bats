@@ -61,7 +61,7 @@ servers_start() {
 lane_fill() {
     local to=to=$GATEWAY:${UDP_PORTS[$1]}
     clients_served "$1-run" 2 "$(front "$1")" --threads 1
-    transfer_start "$1-stream" "$(front "$1")" --up 1000000 --down 1000000
+    transfer_start "$1-stream" "$(front "$1")" --up 1000000 --down 2000000
     clients_start "$1-wait" 2 "$(front "$1")" --threads 1
     wait_until service_is '.waiting == 2' "$1"
     clients_refused "$1-early" 1 "$(front "$1")"
@@ -83,6 +83,8 @@ busy_goes_on() {
 # Usage: previous_in_use FAMILY
 previous_in_use() {
     use_family "$1"
+    # A paused download must back up. Once its server had closed, a waiter could take its slot.
+    host_sysctl client ipv4.tcp_rmem='4096 65536 131072'
     servers_start
     configuration >"$PENSTOCK_INSTANCE.conf"
     previous_start
