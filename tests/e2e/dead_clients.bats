@@ -4,13 +4,6 @@ load lib/harness
 load lib/lifecycle
 load lib/scripted
 
-# Usage: begin LANE FAMILY [LINE...]
-begin() {
-    use_lane "$1" "$2"
-    worker_start a 8000
-    service_start 'MultiMax 2' "${@:3}"
-}
-
 # Two clients ask, close and are gone. The backend then sends a notice, and works until `over`.
 abandon_work() {
     call 2 'ask:until:gone say until:over'
@@ -29,7 +22,7 @@ others_wait_until_the_work_is_over() {
 }
 
 notice() {
-    begin "$@"
+    two_slots "$@"
     abandon_work
     others_wait_until_the_work_is_over 1000
     prints 0 server_ends a reset
@@ -52,7 +45,7 @@ notice() {
 # The client's host forgets the connection, and answers the gateway's probe with a reset.
 silent_work() {
     host_sysctl client ipv4.tcp_fin_timeout=1
-    begin "$@" 'ProbeAfter 2s'
+    two_slots "$@" 'ProbeAfter 2s'
     call 2 ask:until:over
     wait_until connections_are absorbing=2
     others_wait_until_the_work_is_over 4000
@@ -62,7 +55,7 @@ silent_work() {
 @test "silent work outlasts a closed client's probes: relay" { silent_work relay 6; }
 
 killed_after_closing() {
-    begin "$@"
+    two_slots "$@"
     call 2 ask:until:over
     wait_until connections_are half-closed=2
     ctl kill web
@@ -74,7 +67,7 @@ killed_after_closing() {
 @test "kill keeps the slot of a client that had closed: relay" { killed_after_closing relay 4; }
 
 endless_output() {
-    begin "$@"
+    two_slots "$@"
     call 1 'ask:until:gone stream:0'
     touch gone
     wait_until prints 1 server_ends a reset
@@ -87,7 +80,7 @@ endless_output() {
 
 # bats test_tags=heavy
 @test "a slow endless stream for a client that has gone is stopped" {
-    begin kernel 4
+    two_slots kernel 4
     call 1 'ask:until:gone stream:0.3'
     ctl set web Lane relay
     call 1 'ask:until:gone stream:0.3'
@@ -99,7 +92,7 @@ endless_output() {
 }
 
 endless_work() {
-    begin "$@" 'AbsorbTimeout 1s' 'AbortHold 0'
+    two_slots "$@" 'AbsorbTimeout 1s' 'AbortHold 0'
     abandon_work
     wait_until is_idle
     wait_until prints 0 sockets backend state close-wait
@@ -109,7 +102,7 @@ endless_work() {
 @test "AbsorbTimeout resets a backend that never closes: relay" { endless_work relay 4; }
 
 @test "AbsorbTimeout 0 passes the reset on at once" {
-    begin kernel 4 'AbsorbTimeout 0'
+    two_slots kernel 4 'AbsorbTimeout 0'
     call 1 'ask:until:gone say until:over'
     touch gone
     wait_until is_idle
@@ -117,7 +110,7 @@ endless_work() {
 }
 
 @test "a client that dies before all its data has arrived is passed on as a reset" {
-    begin kernel 4
+    two_slots kernel 4
     callers_start c 1 'ask:touch:started until:gone say until:over' until:lossy ask:say
     wait_until test -e started
     drop backend input tcp flags '& (psh | fin) != 0'
@@ -131,7 +124,7 @@ endless_work() {
 }
 
 @test "a backend that vanishes while it is absorbed loses the slot" {
-    begin kernel 4 'ProbeAfter 1s'
+    two_slots kernel 4 'ProbeAfter 1s'
     abandon_work
     drop backend input tcp dport 8000
     wait_until is_idle
@@ -139,7 +132,7 @@ endless_work() {
 
 @test "a new connection from the same port does not end the absorbing" {
     host_sysctl client ipv4.ip_local_port_range='40000 40000'
-    begin kernel 4
+    two_slots kernel 4
     call 1 'ask:until:gone say until:again say say touch:said until:over'
     touch gone
     wait_until connections_are absorbing=1
@@ -153,7 +146,7 @@ endless_work() {
 }
 
 @test "a kill by id resets a backend that is absorbed, and another frees the slot" {
-    begin kernel 4 'AbortHold 1h'
+    two_slots kernel 4 'AbortHold 1h'
     abandon_work
     run ctl kill web
     connections_are absorbing=2
@@ -168,15 +161,11 @@ endless_work() {
 
 # Usage: absorbing_outlasts LANE COMMAND...
 absorbing_outlasts() {
-    begin "$1" 4
+    two_slots "$1" 4
     abandon_work
     "${@:2}"
     connections_are absorbing=2
     others_wait_until_the_work_is_over
-}
-
-crash_and_restart() {
-    daemon_crash && daemon_start_again
 }
 
 stop_and_restart() {
@@ -185,11 +174,11 @@ stop_and_restart() {
 
 @test "absorbing outlasts a takeover: kernel" { absorbing_outlasts kernel daemon_takeover; }
 @test "absorbing outlasts a takeover: relay" { absorbing_outlasts relay daemon_takeover; }
-@test "absorbing outlasts a crash" { absorbing_outlasts kernel crash_and_restart; }
+@test "absorbing outlasts a crash" { absorbing_outlasts kernel daemon_crash_and_start; }
 @test "absorbing outlasts a stop" { absorbing_outlasts kernel stop_and_restart; }
 
 @test "a client that dies while no daemon runs keeps its slot" {
-    begin kernel 6
+    two_slots kernel 6
     call 2 'ask:until:gone say touch:said until:over'
     daemon_crash
     touch gone

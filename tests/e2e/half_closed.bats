@@ -4,13 +4,6 @@ load lib/harness
 load lib/lifecycle
 load lib/scripted
 
-# Usage: begin LANE FAMILY [LINE...]
-begin() {
-    use_lane "$1" "$2"
-    worker_start a 8000
-    service_start 'MultiMax 2' "${@:3}"
-}
-
 # They read the backend's last words only afterwards, and then try to go on.
 idle_pool() {
     callers_start pool 2 ask:say line "ask:work:${1:-0} say close" until:later line eof \
@@ -19,7 +12,7 @@ idle_pool() {
 }
 
 taken_back() {
-    begin "$1" "$2" 'LogConnections yes'
+    two_slots "$1" "$2" 'LogConnections yes'
     idle_pool "$3"
     prints true connections_of 'all(.closed_by == "backend")'
     callers_start next 2 ask:say line until:later
@@ -38,7 +31,7 @@ taken_back() {
 @test "a waiter gets the slot of a backend that closed later: relay" { taken_back relay 6 1.2; }
 
 @test "the slot stays while nobody needs it, and a takeover does not forget it" {
-    begin auto 4
+    two_slots auto 4
     idle_pool
     stays 2500 connections_are half-closed=2
     daemon_takeover
@@ -47,14 +40,14 @@ taken_back() {
 }
 
 @test "a refusal takes a place back too" {
-    begin kernel 4 'MaxConnection 2'
+    two_slots kernel 4 'MaxConnection 2'
     idle_pool
     wait_until call 1 ask:say line
 }
 
 # The backend has only half-closed, and reads on.
 still_reading() {
-    begin "$@"
+    two_slots "$@"
     callers_start sending 1 ask:finish eof ask: until:later ask:touch:arrived
     callers_start silent 1 ask:finish eof until:later
     wait_until connections_are half-closed=2
@@ -77,7 +70,7 @@ still_reading() {
 }
 
 overridden() {
-    begin "$@" 'HalfClosedTimeout unlimited'
+    two_slots "$@" 'HalfClosedTimeout unlimited'
     idle_pool
     callers_start next 1 ask:say line
     stays 2500 server_has a accepted=2
@@ -90,7 +83,7 @@ overridden() {
 @test "HalfClosedTimeout overrides it, and changes live: relay" { overridden relay 4; }
 
 @test "a relayed answer that the client has yet to take is not cut off" {
-    begin relay 4 'HalfClosedTimeout 100ms'
+    two_slots relay 4 'HalfClosedTimeout 100ms'
     callers_start c 1 'ask:pour:300000 close' until:later take:300000 eof
     wait_until server_has a accepted=1 open=0
     stays 2000 service_is '.running == 1'

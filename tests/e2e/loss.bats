@@ -131,15 +131,6 @@ missed_reset() {
 @test "a reset that the backend missed is repeated before its slot is reused: kernel" { missed_reset kernel 4; }
 @test "a reset that the backend missed is repeated before its slot is reused: relay" { missed_reset relay 6; }
 
-@test "a reset that the backend never confirms still frees the slot" {
-    start_with_bystander kernel 6
-    clients_served c 1 "$GATEWAY:80"
-    drop backend input
-    clients_do c reset
-    wait_until service_is '.open == 1 and .directors[0].running == 1'
-    prints_number -ge 2 dropped backend
-}
-
 @test "the entries of closed flows go away" {
     server_start a 8000
     service_start

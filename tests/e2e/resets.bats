@@ -4,13 +4,6 @@ load lib/harness
 load lib/lifecycle
 load lib/scripted
 
-# Usage: begin LANE FAMILY [LINE...]
-begin() {
-    use_lane "$1" "$2"
-    worker_start a 8000
-    service_start 'MultiMax 2' "${@:3}"
-}
-
 others_get_in_without_overlap() {
     call 2 ask:say line
     wait_until server_has a open=0
@@ -18,7 +11,7 @@ others_get_in_without_overlap() {
 }
 
 reset_in_mid_work() {
-    begin "$@"
+    two_slots "$@"
     call 1 'ask:work:1.5 say' line
     call 2 'ask:work:1 say' work:0.1 reset
     others_get_in_without_overlap
@@ -30,7 +23,7 @@ reset_in_mid_work() {
 
 # The lesson comes from a connection that stays open, and lasts through a takeover.
 killed_in_mid_work() {
-    begin "$@"
+    two_slots "$@"
     callers_start pooled 1 work:1 'ask:work:2 say' line touch:taught until:never
     wait_until test -e taught
     ctl status >/dev/null
@@ -48,7 +41,7 @@ killed_in_mid_work() {
 @test "kill in mid-work keeps the slot as long as answers take: relay" { killed_in_mid_work relay 4; }
 
 idle_in_mid_work() {
-    begin "$@" 'IdleTimeout 1500ms'
+    two_slots "$@" 'IdleTimeout 1500ms'
     callers_start c 2 ask:say line 'ask:work:2 say' line
     wait_until callers_ended c reset 2
     others_get_in_without_overlap
@@ -59,7 +52,7 @@ idle_in_mid_work() {
 
 # With answers known to take a second, one hold would show.
 habitual_resets() {
-    begin "$@"
+    two_slots "$@"
     call 1 'ask:work:1 say' line
     call 2x20 ask:say line reset
     connections_are closing=0
@@ -72,13 +65,13 @@ habitual_resets() {
 @test "a reset after the answer, or after a goodbye, keeps no slot: relay" { habitual_resets relay 4; }
 
 @test "a reset keeps no slot of a backend that only receives" {
-    begin kernel 4
+    two_slots kernel 4
     call 2 ask: work:1 reset
     connections_are closing=0
 }
 
 shrinking_timeout() {
-    begin "$@" 'IdleTimeout 1h 200ms'
+    two_slots "$@" 'IdleTimeout 1h 200ms'
     callers_start asking 1 'ask:touch:started until:over say' line
     wait_until test -e started
     callers_start idle 1 ask:say line line
@@ -92,7 +85,7 @@ shrinking_timeout() {
 
 # Usage: reset_in_an_outage LANE FAMILY [COMMAND...], which runs during the outage.
 reset_in_an_outage() {
-    begin "$1" "$2"
+    two_slots "$1" "$2"
     callers_start c 2 ask:say line touch:served until:outage reset
     wait_until prints 2 grep -c x served
     drop backend input tcp dport 8000
@@ -105,18 +98,14 @@ reset_in_an_outage() {
     prints 2 server_ends a reset
 }
 
-crash_and_restart() {
-    daemon_crash && daemon_start_again
-}
-
 @test "a reset that is lost in an outage is repeated after it: kernel" { reset_in_an_outage kernel 4; }
 @test "a reset that is lost in an outage is repeated after it: relay" { reset_in_an_outage relay 6; }
 @test "an unconfirmed reset outlasts a takeover" { reset_in_an_outage kernel 6 daemon_takeover; }
-@test "an unconfirmed reset outlasts a crash: kernel" { reset_in_an_outage kernel 6 crash_and_restart; }
-@test "an unconfirmed reset outlasts a crash: relay" { reset_in_an_outage relay 4 crash_and_restart; }
+@test "an unconfirmed reset outlasts a crash: kernel" { reset_in_an_outage kernel 6 daemon_crash_and_start; }
+@test "an unconfirmed reset outlasts a crash: relay" { reset_in_an_outage relay 4 daemon_crash_and_start; }
 
 @test "a backend that stays silent for twice ProbeAfter loses the slot" {
-    begin kernel 4 'ProbeAfter 1s'
+    two_slots kernel 4 'ProbeAfter 1s'
     callers_start c 1 ask:say line touch:served until:outage reset
     wait_until test -e served
     drop backend input tcp dport 8000
@@ -129,7 +118,7 @@ behind_a_stateful_firewall() {
     host_sysctl backend netfilter.nf_conntrack_tcp_loose=0
     drop backend input ct state invalid
     drop backend output tcp flags rst
-    begin "$@" 'ProbeAfter 1h'
+    two_slots "$@" 'ProbeAfter 1h'
     call 2 ask:say line reset
     wait_until is_idle
     wait_until prints 0 sockets backend state syn-recv
@@ -140,10 +129,10 @@ behind_a_stateful_firewall() {
 @test "a reset is confirmed where the probes get no answer: relay" { behind_a_stateful_firewall relay 6; }
 
 hold_outlasts_a_crash() {
-    begin "$@" "AbortHold $(scaled 4)s"
+    two_slots "$@" "AbortHold $(scaled 4)s"
     call 2 'ask:say until:over' line reset
     wait_until connections_are closing=2
-    crash_and_restart
+    daemon_crash_and_start
     callers_start next 2 ask:say line
     wait_until service_is '.waiting == 2'
     server_has a accepted=2
@@ -158,7 +147,7 @@ hold_outlasts_a_crash() {
 @test "a hold outlasts a crash: relay" { hold_outlasts_a_crash relay 4; }
 
 @test "a reset that comes while no daemon runs is held" {
-    begin kernel 4 'AbortHold 1h'
+    two_slots kernel 4 'AbortHold 1h'
     callers_start c 2 ask:say line touch:served until:crashed reset
     wait_until prints 2 grep -c x served
     daemon_crash

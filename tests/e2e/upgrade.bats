@@ -61,7 +61,7 @@ servers_start() {
 lane_fill() {
     local to=to=$GATEWAY:${UDP_PORTS[$1]}
     clients_served "$1-run" 2 "$(front "$1")" --threads 1
-    transfer_start "$1-stream" "$(front "$1")" --up 1000000 --down 2000000
+    transfer_start "$1-stream" "$(front "$1")" --up 1000000 --down 1000000 --first client
     clients_start "$1-wait" 2 "$(front "$1")" --threads 1
     wait_until service_is '.waiting == 2' "$1"
     clients_refused "$1-early" 1 "$(front "$1")"

@@ -50,6 +50,10 @@ daemon_takeover() {
     successor_start successor && successor_adopt successor
 }
 
+daemon_crash_and_start() {
+    daemon_crash && daemon_start_again
+}
+
 # Usage: is_serving NAME. That process is the one that answers on the control socket.
 is_serving() {
     status_is ".pid == ${PIDS[$1]}"

@@ -38,3 +38,10 @@ connections_of() {
 connections_in() {
     connections_of "map(select(.state == \"$2\")) | length"
 }
+
+# Usage: two_slots LANE FAMILY [LINE...]. The service of service_start, before the scripted server.
+two_slots() {
+    use_lane "$1" "$2"
+    worker_start a 8000
+    service_start 'MultiMax 2' "${@:3}"
+}
