@@ -102,8 +102,11 @@ Service web
     Director a ${BACK[4]}:8000 Source 10.0.6.100
 END
     clients_start early 1 10.0.5.1:80
-    wait_until clients_are early 'refused|reset=1'
+    wait_until daemon_logged 'clients wait.*no Source address'
+    service_is '.waiting == 1 and .directors[0].failures == 0'
     address_add gateway back 10.0.6.100/24
+    wait_until clients_are early served=1
+    clients_do early finish
     wait_until service_is '.directors[0].lane == "kernel"'
     clients_served c 1 10.0.5.1:80
     prints 10.0.6.100 server_sources a

@@ -126,6 +126,8 @@ pressure_shortens() {
     server_start a 8000
     service_start 'MultiMax 3'
     clients_served old 2 "$GATEWAY:80"
+    # Their ids get no answer, and a client that awaits one is spared.
+    clients_answer old 2
     ctl set web IdleTimeout 1h 200ms
     stays 600 clients_are old served=2
     clients_start new 2 "$GATEWAY:80"
