@@ -54,19 +54,21 @@ json_is() {
 # Usage: [WITHIN=SECONDS] wait_until COMMAND... Repeats it until it succeeds, for 20 s, scaled.
 wait_until() {
     local deadline=$((SECONDS + ${WITHIN:-20} * PENSTOCK_TIME_SCALE)) said=$WORK/wait.$BASHPID
+    local pause=$((20 * PENSTOCK_TIME_SCALE)) tries=0
     until "$@" >"$said" 2>&1; do
         ((SECONDS <= deadline)) || fail "gave up waiting for $*: $(<"$said")" || return
-        sleep "$((20 * PENSTOCK_TIME_SCALE))e-3"
+        # Asking costs CPU, so a long wait asks less often.
+        sleep "$((++tries < 10 ? pause : 5 * pause))e-3"
     done
 }
 
 # Usage: stays MILLISECONDS COMMAND... For what must not happen: it succeeds all that time.
 stays() {
-    local end=$((${EPOCHREALTIME/[.,]/} + $1 * 1000))
+    local end=$((${EPOCHREALTIME/[.,]/} + $1 * 1000)) pause=$(($1 > 500 ? 200 : 50))
     shift
     while ((${EPOCHREALTIME/[.,]/} < end)); do
         "$@" || return
-        sleep 0.05
+        sleep "${pause}e-3"
     done
     "$@"
 }
