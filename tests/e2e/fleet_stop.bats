@@ -51,6 +51,17 @@ has_left() {
     server_has db peak=4
 }
 
+@test "a stopped member goes on repeating a reset that the backend has not confirmed" {
+    at a daemon_stop
+    drop backend input ip saddr 198.51.100.11
+    clients_do held reset
+    stays 1000 server_has db accepted=4 open=4
+    drop_nothing backend
+    wait_until clients_are standby served=4
+    has_left
+    server_has db peak=4
+}
+
 @test "unload --force, or the SIGTERM of a shutdown, resets the connections and frees the slots" {
     at a daemon_stop
     prints 'instance a unloaded; connections reset: 4' at a ctl unload --force

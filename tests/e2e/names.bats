@@ -5,6 +5,7 @@
 load lib/harness
 load lib/lifecycle
 load lib/policy
+load lib/udp
 
 # Usage: dns_has ADDRESS..., for db.example.
 dns_has() {
@@ -90,6 +91,26 @@ addresses_are() {
     dns_has 198.51.100.3
     dns_start
     wait_until prints three served_by c
+}
+
+sender_is_on() {
+    udp_send log answers=0 && sessions_are "map(.backend_address) == [\"$1\"]"
+}
+
+@test "a UDP sender that never pauses leaves an address that its name has lost" {
+    address_add backend eth0 198.51.100.3/24
+    dns_has 198.51.100.2
+    dns_start
+    udp_server_start both 8000
+    printf '%s\n' 'Service web' 'Listen udp :80' 'Director db db.example:8000' \
+        'ResolveInterval 50ms' "SessionTimeout $(scaled 1)s" 'LogConnections yes' \
+        >"$PENSTOCK_INSTANCE.conf"
+    with_test_resolver
+    daemon_run "${RESOLVING[@]}"
+    wait_until sender_is_on 198.51.100.2:8000
+    dns_has 198.51.100.3
+    wait_until sender_is_on 198.51.100.3:8000
+    wait_until daemon_logged 'outcome=backend_left'
 }
 
 @test "a Unix socket is a backend like any other" {

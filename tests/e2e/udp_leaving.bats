@@ -53,6 +53,13 @@ drain_beside_a_stream() {
     wait_until service_is '.directors | length == 1'
 }
 
+@test "a sender leaves a backend that its agent drains" {
+    answers agent 9000
+    two_servers_start 'AgentInterval 50ms'
+    ctl set web/old Agent 9000
+    one_way_sender_leaves says agent drain
+}
+
 @test "a sender leaves the address that a reload has replaced" {
     two_servers_start
     one_way_sender_leaves reload_edited '/Director a /d; s/:8001/:8000/'

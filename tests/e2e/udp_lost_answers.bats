@@ -115,6 +115,30 @@ waiters_heard() {
     wait_until udp_are served waiter
 }
 
+# Usage: hold_outlasts LANE COMMAND. The one answer so far took 3 s, so the hold is 4.5 s or more.
+hold_outlasts() {
+    use_lane "$1"
+    udp_start 'Replies 1' 'MultiMax 1'
+    udp_send slow answers=0
+    stays "$(scaled 3000)" udp_are sent slow
+    udp_release a
+    wait_until is_idle
+    udp_send killed answers=0
+    wait_until udp_server_has a clients=2
+    ctl kill web
+    "$2"
+    sessions_are 'map(.state) == ["closing"]'
+    udp_send waiter
+    stays 300 udp_server_has a clients=2
+    ctl kill "$(ctl connections --json | gojq '.connections[] | select(.state == "closing").id')"
+    wait_until udp_are served waiter
+    prints '[]' bpftool --json map dump pinned "$(daemon_pins)/closing"
+}
+
+@test "a killed request's slot outlasts a crash: kernel" { hold_outlasts kernel daemon_crash_and_start; }
+@test "a killed request's slot outlasts a crash: relay" { hold_outlasts relay daemon_crash_and_start; }
+@test "a killed request's slot outlasts a takeover" { hold_outlasts kernel daemon_takeover; }
+
 @test "the ports of lost answers rest briefly once half are taken" {
     CONDUCTOR='SourcePorts 20001-20008' lossy_start 'MultiMax 4'
     local round=0

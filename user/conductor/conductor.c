@@ -9,6 +9,7 @@
 #include "base/memory.h"
 #include "base/systemd.h"
 #include "conductor/admission.h"
+#include "conductor/confirm.h"
 #include "conductor/kernel_lane.h"
 #include "conductor/listeners.h"
 #include "conductor/reports.h"
@@ -191,7 +192,7 @@ static bool is_over(const struct loop *loop)
     if (loop->busy)
         return !*loop->busy;
     return conductor->stopping && (conductor->now >= loop->stop_deadline ||
-                                   (!conductor->relays.count && !conductor->confirming));
+                                   (!conductor->relays.count && !confirm_delays_stop(conductor)));
 }
 
 /* Returns whether it has left no work for the next one. */

@@ -12,6 +12,7 @@
 #define DOUBLINGS_MAX 6
 /* These take 375 ms, and are all that an unreachable backend or a stopping daemon waits for. */
 #define QUICK_REPEATS 4
+#define QUICK_REPEATS_MS (FIRST_REPEAT_MS * ((1ULL << QUICK_REPEATS) - 1))
 #define ANSWERS_PER_REPEAT 2
 
 /*
@@ -83,11 +84,12 @@ void confirm_on_timer(struct ticket *ticket)
         confirm_send(ticket, -SYN_LEAD, FLAG_SYN);
     if (!closing->pinned)
         closing_map_save(ticket);
-    /* The next daemon goes on from the pinned copy. */
-    if (conductor->stopping && closing->repeats >= QUICK_REPEATS)
-        ticket_enter(ticket, PHASE_HOLDING, NEVER);
-    else
-        ticket_set_timer(ticket, conductor->now + (FIRST_REPEAT_MS << closing->repeats));
+    ticket_set_timer(ticket, conductor->now + (FIRST_REPEAT_MS << closing->repeats));
+}
+
+bool confirm_delays_stop(const struct conductor *conductor)
+{
+    return conductor->confirming && conductor->now < conductor->last_reset_at + QUICK_REPEATS_MS;
 }
 
 /* Makes the forwarder report what the backend says on a tuple that no flow has. */
@@ -110,7 +112,7 @@ void confirm_begin(struct ticket *ticket, bool reset_was_sent)
         hold_begin(ticket);
         return;
     }
-    closing->since = now;
+    closing->since = ticket->service->conductor->last_reset_at = now;
     closing->repeats = closing->answers = 0;
     ticket_enter(ticket, PHASE_CONFIRMING, now + FIRST_REPEAT_MS);
     /* Most are confirmed at once, and are spared the map. */

@@ -12,6 +12,8 @@ void confirm_begin(struct ticket *ticket, bool reset_was_sent);
 void confirm_relay_reset(struct ticket *ticket);
 /* Stops asking. */
 void confirm_conclude(struct ticket *ticket);
+/* Whether a reset is too new to be left to the next daemon, which goes on from the pinned copy. */
+bool confirm_delays_stop(const struct conductor *conductor);
 
 void confirm_on_answer(struct ticket *ticket, const struct answer *answer);
 void confirm_on_timer(struct ticket *ticket);

@@ -4,6 +4,7 @@
 
 #include <penstock/answers.h>
 
+#include "base/memory.h"
 #include "conductor/closing_map.h"
 #include "conductor/ticket.h"
 
@@ -59,6 +60,13 @@ void hold_begin(struct ticket *ticket)
     }
     ticket_enter(ticket, PHASE_HOLDING, until + 1);
     closing_map_save(ticket);
+}
+
+void hold_session(struct ticket *ticket, uint64_t active, uint64_t until)
+{
+    ticket->closing = must_calloc(1, sizeof(*ticket->closing));
+    *ticket->closing = (struct closing){.hold_until = until, .active = active};
+    hold_begin(ticket);
 }
 
 void hold_release(struct ticket *ticket)

@@ -307,6 +307,7 @@ struct conductor {
     struct service *unsettled;
     uint32_t services_with_waiters;
     uint32_t confirming;
+    uint64_t last_reset_at; /* of those */
     uint32_t probes;
     int32_t reserve_drift; /* as of the last tick */
     struct tickets tickets;

@@ -33,7 +33,7 @@ void phases_on_timer(struct timer *timer)
     struct conductor *conductor = ticket->service->conductor;
     uint32_t id = ticket->id;
 
-    if (ticket_is_session(ticket))
+    if (ticket_is_session(ticket) && ticket_is_open(ticket))
         session_on_timer(ticket);
     else
         handlers[ticket->phase](ticket);

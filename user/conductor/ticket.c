@@ -156,15 +156,10 @@ bool ticket_is_open(const struct ticket *ticket)
     return ticket->phase != PHASE_FREE && ticket->phase < PHASE_CONFIRMING;
 }
 
-static bool keeps_only_its_slot(const struct ticket *ticket)
+bool ticket_is_closing(const struct ticket *ticket)
 {
     return ticket->phase == PHASE_ABSORBING || ticket->phase == PHASE_CONFIRMING ||
            ticket->phase == PHASE_HOLDING;
-}
-
-bool ticket_is_closing(const struct ticket *ticket)
-{
-    return keeps_only_its_slot(ticket) && !ticket_is_session(ticket);
 }
 
 bool ticket_on_kernel_lane(const struct ticket *ticket)
@@ -180,7 +175,7 @@ static void count_phase(const struct ticket *ticket, int change)
         service->running.kernel += change;
     else if (ticket->phase == PHASE_DIALING || ticket->phase == PHASE_RELAYING)
         service->running.relay += change;
-    else if (keeps_only_its_slot(ticket))
+    else if (ticket_is_closing(ticket))
         service->closing += change;
     else if ((ticket->phase == PHASE_HANDSHAKE || ticket->phase == PHASE_GREETING) &&
              ticket->sched.state == TICKET_IDLE)

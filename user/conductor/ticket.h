@@ -42,7 +42,7 @@ void ticket_hasten_timer(struct ticket *ticket, uint64_t when);
 struct ticket *ticket_of_sched(const struct sched_ticket *sched);
 /* Whether its connection is waiting or running. */
 bool ticket_is_open(const struct ticket *ticket);
-/* Whether it is a connection that has ended, and still has its slot. */
+/* Whether its connection has ended, and it still has its slot. */
 bool ticket_is_closing(const struct ticket *ticket);
 bool ticket_is_session(const struct ticket *ticket);
 bool ticket_on_kernel_lane(const struct ticket *ticket);

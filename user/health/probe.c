@@ -10,6 +10,7 @@
 #include "conductor/path.h"
 #include "net/half_open.h"
 #include "relay/proxy_header.h"
+#include "udp/errors.h"
 
 #define STARTS_PER_MS 8
 #define CLOSE_PATIENCE_MS 500
@@ -234,11 +235,8 @@ static int open_socket(const struct destination *destination, enum probe_answer 
 
     int fd = relay_dial_udp(destination);
 
-    /* A UDP socket otherwise ignores an unreachable host or network. */
-    if (fd >= 0) {
-        socket_set(fd, IPPROTO_IP, IP_RECVERR, 1);
-        socket_set(fd, IPPROTO_IPV6, IPV6_RECVERR, 1);
-    }
+    if (fd >= 0)
+        udp_hear_errors(fd);
     return fd;
 }
 

@@ -254,11 +254,12 @@ int adopt(struct conductor *conductor, const struct config *config)
 
     error = error ? error : map_walk(programs->map.flows, visit_flow, &adoption);
     error = error ? error : map_walk(programs->map.sessions, visit_flow, &adoption);
+    /* Before the slots: a held session's ticket has no port, and must not pass for its owner. */
+    error =
+        error ? error : map_walk(programs->map.session_returns, visit_session_return, conductor);
     for (size_t i = 0; i < adoption.slot_count; i++)
         adopt_slot(conductor, &adoption.slots[i]);
     free(adoption.slots);
-    error =
-        error ? error : map_walk(programs->map.session_returns, visit_session_return, conductor);
     error = error ? error : map_walk(programs->map.returns, visit_return_path, conductor);
     error = error ? error : map_walk(programs->map.clients, visit_client, conductor);
     error = error ? error : map_walk(programs->map.listeners, visit_listener, conductor);

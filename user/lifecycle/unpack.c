@@ -159,8 +159,7 @@ static void unpack_ticket(struct conductor *conductor, struct parcel *parcel)
         ticket_begin_opening(to, record.heavy);
         unpack_opening(to->opening, parcel);
     }
-    if (record.has_closing || record.phase == PHASE_CONFIRMING ||
-        (record.phase == PHASE_HOLDING && !ticket_is_session(to)))
+    if (record.has_closing || record.phase == PHASE_CONFIRMING || record.phase == PHASE_HOLDING)
         unpack_closing(to, &record, parcel);
     if (record.has_relay)
         to->relay = relay_unpack(&conductor->relays, parcel, to);

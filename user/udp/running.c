@@ -2,6 +2,7 @@
 
 #include <sys/param.h>
 
+#include "conductor/hold.h"
 #include "conductor/idle.h"
 #include "conductor/ticket.h"
 #include "udp/answers.h"
@@ -81,7 +82,7 @@ void running_end(struct ticket *ticket, const struct session_activity *activity,
 
     ticket_disconnect(ticket, flow);
     if (until > ticket->service->conductor->now)
-        ticket_enter(ticket, PHASE_HOLDING, until);
+        hold_session(ticket, activity->sent_at, until);
     else
         ticket_finish(ticket);
 }

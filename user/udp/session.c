@@ -113,8 +113,6 @@ void session_on_timer(struct ticket *ticket)
         forwarded_on_timer(ticket);
     else if (ticket->phase == PHASE_RELAYING)
         relayed_on_timer(ticket);
-    else if (ticket->phase == PHASE_HOLDING)
-        ticket_finish(ticket);
     else
         admission_refuse(ticket, REFUSAL_QUEUE_TIMEOUT);
 }
