@@ -146,6 +146,23 @@ hold_outlasts_a_crash() {
 @test "a hold outlasts a crash: kernel" { hold_outlasts_a_crash kernel 4; }
 @test "a hold outlasts a crash: relay" { hold_outlasts_a_crash relay 4; }
 
+# Usage: relayed_at_a_stop STEP... The clients take those steps in mid-request.
+relayed_at_a_stop() {
+    two_slots relay 4
+    ctl set conductor StopTimeout 0s
+    callers_start c 2 ask:say line 'ask:touch:started until:over say' "$@"
+    wait_until prints 2 grep -c x started
+    stays "$(scaled 4000)" server_has a open=2
+    daemon_stop
+    daemon_start_again
+    connections_are closing=2
+    touch over
+    others_get_in_without_overlap
+}
+
+@test "a request that StopTimeout cuts keeps its slot for the next daemon" { relayed_at_a_stop line; }
+@test "so does one whose client has gone" { relayed_at_a_stop; }
+
 @test "a reset that comes while no daemon runs is held" {
     two_slots kernel 4 'AbortHold 1h'
     callers_start c 2 ask:say line touch:served until:crashed reset

@@ -123,9 +123,8 @@ hold_outlasts() {
     stays "$(scaled 3000)" udp_are sent slow
     udp_release a
     wait_until is_idle
-    udp_send killed answers=0
+    udp_send cut answers=0
     wait_until udp_server_has a clients=2
-    ctl kill web
     "$2"
     sessions_are 'map(.state) == ["closing"]'
     udp_send waiter
@@ -135,9 +134,13 @@ hold_outlasts() {
     prints '[]' bpftool --json map dump pinned "$(daemon_pins)/closing"
 }
 
-@test "a killed request's slot outlasts a crash: kernel" { hold_outlasts kernel daemon_crash_and_start; }
-@test "a killed request's slot outlasts a crash: relay" { hold_outlasts relay daemon_crash_and_start; }
-@test "a killed request's slot outlasts a takeover" { hold_outlasts kernel daemon_takeover; }
+kill_and_crash() { ctl kill web && daemon_crash_and_start; }
+kill_and_take_over() { ctl kill web && daemon_takeover; }
+stop_and_start() { daemon_stop && daemon_start_again; }
+
+@test "a killed request's slot outlasts a crash" { hold_outlasts kernel kill_and_crash; }
+@test "a killed request's slot outlasts a takeover" { hold_outlasts kernel kill_and_take_over; }
+@test "a relayed request's slot outlasts a stop" { hold_outlasts relay stop_and_start; }
 
 @test "the ports of lost answers rest briefly once half are taken" {
     CONDUCTOR='SourcePorts 20001-20008' lossy_start 'MultiMax 4'

@@ -13,7 +13,7 @@
 static bool may_absorb(const struct ticket *ticket, bool unreachable)
 {
     return ticket->service->config->absorb_timeout && !unreachable &&
-           ticket->ending != ENDING_BACKEND_DOWN;
+           ticket->ending != ENDING_BACKEND_DOWN && ticket->ending != ENDING_STOPPED;
 }
 
 static bool lost_its_source(const struct ticket *ticket, const struct tuple *back)

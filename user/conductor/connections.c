@@ -172,6 +172,20 @@ void connections_cut(struct ticket *ticket, enum ending ending)
         admission_turn_away(ticket, ending);
 }
 
+static void cut_if_relayed(struct ticket *ticket, void *context)
+{
+    (void)context;
+    if (ticket->phase == PHASE_ABSORBING && ticket->relay)
+        closing_cut_short(ticket);
+    else if (ticket_is_open(ticket) && !ticket_on_kernel_lane(ticket))
+        connections_cut(ticket, ENDING_STOPPED);
+}
+
+void connections_cut_relayed(struct conductor *conductor)
+{
+    tickets_walk(conductor, (struct ticket_walk){.visit = cut_if_relayed});
+}
+
 /* The report of an orderly close may have lain in the ring for a while. */
 static uint64_t end_time(const struct ticket *ticket, const struct flow *flow)
 {

@@ -11,6 +11,7 @@
 #include "base/memory.h"
 #include "base/systemd.h"
 #include "conductor/conductor.h"
+#include "conductor/connections.h"
 #include "conductor/listeners.h"
 #include "fleet/fleet.h"
 #include "guard/guards.h"
@@ -251,6 +252,9 @@ static void serve(struct daemon *daemon)
     json_object_del(remote->journal.drained, "conductor");
     journal_save(&remote->journal);
     instance_remove_file(conductor->instance, "last-good");
+    conductor_wake(conductor);
+    connections_cut_relayed(conductor);
+    conductor_catch_up(conductor);
     release_shares(remote, daemon->loop);
 }
 

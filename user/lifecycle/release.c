@@ -28,13 +28,6 @@ struct release {
     bool busy;
 };
 
-static void cut_unless_forwarded(struct ticket *ticket, void *context)
-{
-    (void)context;
-    if (ticket_is_open(ticket) && !ticket_on_kernel_lane(ticket))
-        connections_cut(ticket, ENDING_STOPPED);
-}
-
 static void cut(struct ticket *ticket, void *context)
 {
     (void)context;
@@ -164,12 +157,7 @@ void release_shares(struct remote *remote, struct loop *loop)
 {
     struct conductor *conductor = remote->conductor;
 
-    if (!conductor->fleet)
-        return;
-    conductor_wake(conductor);
-    tickets_walk(conductor, (struct ticket_walk){.visit = cut_unless_forwarded});
-    conductor_catch_up(conductor);
-    if (fleet_leave(remote) == LEAVING_DONE)
+    if (!conductor->fleet || fleet_leave(remote) == LEAVING_DONE)
         return;
 
     /* It stays open to the end, so that the FIFO has a reader for as long as the lock is held. */

@@ -62,7 +62,8 @@ static uint64_t hold_until(const struct ticket *ticket, const struct session_act
         return 0;
     if (ticket->ending == ENDING_BACKEND_LEFT)
         return activity->sent_at + leaving_hold_time(ticket);
-    if (ticket->ending != ENDING_KILLED && ticket->ending != ENDING_IDLE)
+    if (ticket->ending != ENDING_KILLED && ticket->ending != ENDING_IDLE &&
+        ticket->ending != ENDING_STOPPED)
         return 0;
     return activity->sent_at +
            MIN(answers_time_limit(ticket_target(ticket)), ticket->service->config->session_timeout);

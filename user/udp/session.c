@@ -4,6 +4,7 @@
 
 #include "base/memory.h"
 #include "conductor/admission.h"
+#include "conductor/connections.h"
 #include "conductor/reports.h"
 #include "conductor/service.h"
 #include "conductor/ticket.h"
@@ -236,6 +237,6 @@ void sessions_stop(struct conductor *conductor)
         if (session->ticket->phase == PHASE_FORWARDED)
             forwarded_entrust(session->ticket, true);
         else
-            admission_turn_away(session->ticket, ENDING_STOPPED);
+            connections_cut(session->ticket, ENDING_STOPPED);
     }
 }
