@@ -177,6 +177,20 @@ stop_and_restart() {
 @test "absorbing outlasts a crash" { absorbing_outlasts kernel daemon_crash_and_start; }
 @test "absorbing outlasts a stop" { absorbing_outlasts kernel stop_and_restart; }
 
+@test "absorbing that begins in the daemon's last moment outlasts the stop" {
+    two_slots kernel 4
+    call 2 'ask:until:gone say until:over'
+    daemon_signal STOP
+    touch gone
+    wait_until prints 0 sockets client state fin-wait-2
+    daemon_signal TERM
+    daemon_signal CONT
+    reap "$PENSTOCK_INSTANCE"
+    daemon_start_again
+    connections_are absorbing=2
+    others_wait_until_the_work_is_over
+}
+
 @test "a client that dies while no daemon runs keeps its slot" {
     two_slots kernel 6
     call 2 'ask:until:gone say touch:said until:over'

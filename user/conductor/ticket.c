@@ -6,6 +6,7 @@
 #include "base/memory.h"
 #include "conductor/backend.h"
 #include "conductor/client_limit.h"
+#include "conductor/closing_map.h"
 #include "conductor/connections.h"
 #include "conductor/flood.h"
 #include "conductor/flow_watch.h"
@@ -414,6 +415,9 @@ static void let_go(struct ticket *ticket, void *context)
 
     ticket->ending = ENDING_STOPPED;
     half_closed_unlist(ticket);
+    /* One that has only just begun is not pinned yet. */
+    if (ticket->phase == PHASE_ABSORBING)
+        closing_map_save(ticket);
     if (ticket_is_closing(ticket)) {
         free(ticket->closing);
         ticket->closing = NULL;
