@@ -268,6 +268,21 @@ one_has_ended() {
     wait_until ctl unload
 }
 
+# flock stands for a daemon that is stopping. The variables are those that systemd gives its unit.
+@test "a successor whose unit stops meanwhile does not start alone" {
+    local lock=/run/penstock/$PENSTOCK_INSTANCE.lock
+    mkdir -p /run/penstock
+    spawn holder gateway flock --no-fork "$lock" sh -c 'touch locked && exec sleep 60'
+    wait_until test -e locked
+    spawn successor gateway env "NOTIFY_SOCKET=$WORK/notify" SYSTEMD_EXEC_PID=1 \
+        penstockd --takeover --listen :80 --director "$BACKEND:8000" --multimax 1
+    reap successor
+    crash holder
+    wait_until grep 'nothing to take over' successor.log
+    wait_until prints '' ip netns pids "${WORK##*/}-gateway"
+    refute test -e "$lock" -o -e "$(daemon_pins)"
+}
+
 @test "QueueTimeout and AbortHold run on across a takeover" {
     server_start a 8000
     service_start 'MultiMax 1' 'AbortHold 3600s' "QueueTimeout $(scaled 2)s"
