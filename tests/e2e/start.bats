@@ -101,6 +101,12 @@ start_without_bpffs() {
     served_only_by kernel
 }
 
+@test "so it does where it may not inspect process 1" {
+    start_without_bpffs '{ setpriv --bounding-set -sys_ptrace "$@" & wait; }'
+    contains "$(<init.log)" 'mounted a BPF file system'
+    served_only_by kernel
+}
+
 # Usage: relays_for_want_of_bpffs SCRIPT
 relays_for_want_of_bpffs() {
     start_without_bpffs "$1"

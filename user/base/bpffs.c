@@ -1,7 +1,10 @@
 #include "base/bpffs.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <linux/magic.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>
@@ -28,14 +31,27 @@ const char *bpffs_pin_root(void)
     return in_sight || !bpffs_holds(INIT_BPFFS_PATH) ? BPFFS_PATH FOLDER : INIT_BPFFS_PATH FOLDER;
 }
 
-/* A mount lasts as long as its namespace has a process. */
+/*
+ * A mount lasts as long as its namespace has a process. Each namespace has mount IDs of its own,
+ * and those of process 1 can be read even where its /proc/1/ns cannot.
+ */
 static bool shares_mounts_with_init(void)
 {
-    struct stat own;
-    struct stat init;
+    struct statx place;
+    char id[24];
+    bool found = false;
 
-    return getpid() != 1 && stat("/proc/self/ns/mnt", &own) == 0 &&
-           stat("/proc/1/ns/mnt", &init) == 0 && own.st_ino == init.st_ino;
+    if (getpid() == 1 || statx(AT_FDCWD, BPFFS_PATH, 0, STATX_MNT_ID, &place))
+        return false;
+
+    FILE *mounts = fopen("/proc/1/mountinfo", "re");
+
+    if (!mounts)
+        return false;
+    while (!found && fscanf(mounts, "%23s%*[^\n]", id) == 1)
+        found = strtoull(id, NULL, 10) == place.stx_mnt_id;
+    fclose(mounts);
+    return found;
 }
 
 int bpffs_mount(void)
