@@ -3,16 +3,23 @@ BUILD ?= build
 PREFIX ?= /usr/local
 SYSCONFDIR ?= /etc
 CHECK_PACKAGES ?= $(if $(wildcard /etc/debian_version),yes,no)
-CLANG ?= clang
+LLVM ?= 22
+CLANG ?= clang-$(LLVM)
+# The source needs GCC 16. Debian 12 has none, so there the clang of the eBPF programs builds it all.
+ifeq ($(origin CC),default)
+CC := $(if $(shell [ "$$(gcc -dumpversion 2>&1 | cut -d . -f 1)" -ge 16 ] 2>&- && echo new),gcc,$(CLANG))
+endif
 BPFTOOL ?= $(or $(shell command -v bpftool),/usr/sbin/bpftool)
 CFLAGS ?= -O2 -g -D_FORTIFY_SOURCE=2 -fstack-protector-strong
 LDFLAGS ?= -Wl,-z,relro,-z,now
 
 WARNINGS := -Wall -Wextra -Werror -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wundef \
 	-Wformat=2 -Wvla -Wwrite-strings -Wpointer-arith
-USER_FLAGS := -std=gnu17 -D_GNU_SOURCE -Iinclude -Iuser -isystem $(BUILD)/bpf $(WARNINGS)
-BPF_FLAGS := -std=gnu17 -fno-strict-aliasing -target bpf -mcpu=v3 -O2 -g -ffreestanding -Iinclude -Ibpf \
+USER_FLAGS := -std=gnu23 -D_GNU_SOURCE -Iinclude -Iuser -isystem $(BUILD)/bpf $(WARNINGS)
+BPF_FLAGS := -std=gnu23 -fno-strict-aliasing -target bpf -mcpu=v3 -O2 -g -ffreestanding -Iinclude -Ibpf \
 	-idirafter /usr/include/$(shell uname -m)-linux-gnu $(WARNINGS)
+# Structs are hashed, compared and stored as bytes. clang zeroes their padding unasked.
+ZERO_PADDING := $(if $(findstring clang,$(shell $(CC) --version 2>&1)),,-fzero-init-padding-bits=all)
 # The recorded dependencies hold however BUILD is spelled the next time.
 DEPEND = -MMD -MP -MT '$$(BUILD)/$(<:.c=.o)'
 LIBS := -Wl,--as-needed -lbpf -levent_core -levent_extra -ljansson -lmnl -lsystemd -pthread
@@ -38,6 +45,7 @@ C_FILES = $(shell find bpf include tests tools user -name '*.[ch]')
 SHELL_FILES = $(sort $(shell grep -rlIP '^\x23!/.*\b(sh|bash)$$' .ci tests tools; \
 	find tests tools -name '*.bash' -o -name '*.bats'))
 
+export CLANG
 export PENSTOCK_BUILD := $(abspath $(BUILD))
 export PENSTOCK_KERNELS ?= $(PENSTOCK_BUILD)/kernels
 export PENSTOCK_PREVIOUS ?= $(PENSTOCK_BUILD)/previous
@@ -109,7 +117,7 @@ $(BUILD)/user/guard/programs.o: $(GUARD_SKELETON)
 
 $(BUILD)/%.o: %.c | check-packages
 	@mkdir -p $(@D)
-	$(CC) $(USER_FLAGS) $(CPPFLAGS) $(CFLAGS) $(DEPEND) -c -o $@ $<
+	$(CC) $(USER_FLAGS) $(ZERO_PADDING) $(CPPFLAGS) $(CFLAGS) $(DEPEND) -c -o $@ $<
 
 check-packages:
 	@[ $(CHECK_PACKAGES) = no ] || tools/install-packages --check build
@@ -175,8 +183,8 @@ test-fresh:
 	@tools/as-root bats --timing --filter '^($(FRESH)):' tests/fresh
 
 test-kernels:
-	@tools/install-packages build test kernels newest-clang
-	@tests/run kernels newest-clang
+	@tools/install-packages build test kernels
+	@tests/run kernels
 
 soak:
 	@tools/install-packages build test
@@ -194,13 +202,13 @@ lint:
 	@$(REBUILD) --keep-going lint-format lint-tidy lint-shell lint-python
 
 lint-format:
-	clang-format --dry-run --Werror $(C_FILES)
+	clang-format-$(LLVM) --dry-run --Werror $(C_FILES)
 
 lint-tidy: $(patsubst %.c,$(BUILD)/%.tidy,$(filter %.c,$(C_FILES)))
 
 # Through its object file, a source is checked again when a header changes.
 $(BUILD)/%.tidy: %.c $(BUILD)/%.o .clang-tidy
-	clang-tidy --quiet $< -- $(if $(filter %.bpf.c,$<),$(BPF_FLAGS),$(USER_FLAGS)) \
+	clang-tidy-$(LLVM) --quiet $< -- $(if $(filter %.bpf.c,$<),$(BPF_FLAGS),$(USER_FLAGS)) \
 		-fno-caret-diagnostics
 	@touch $@
 
@@ -211,7 +219,7 @@ lint-python:
 	mypy --strict --cache-dir=$(BUILD)/mypy $(shell find tools -name '*.py')
 
 format:
-	clang-format -i $(C_FILES)
+	clang-format-$(LLVM) -i $(C_FILES)
 
 clean:
 	$(RM) -r $(BUILD)

@@ -38,7 +38,7 @@ ALWAYS_INLINE int deliver_locally(struct __sk_buff *skb, bool ipv6, const struct
 
 ALWAYS_INLINE int deliver_scrubbed(struct __sk_buff *skb)
 {
-    struct address to = {{0}};
+    struct address to = {{}};
 
     skb->tc_index = 0;
     bpf_skb_load_bytes(skb, IPV4_DESTINATION_OFFSET, &to.word[3], sizeof(to.word[3]));

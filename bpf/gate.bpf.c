@@ -46,7 +46,7 @@ ALWAYS_INLINE const struct listener_state *listener_for(const struct knock *knoc
 
     if (listener)
         return listener;
-    key.address = knock->ipv6 ? (struct address){{0}} : address_from_ipv4(0);
+    key.address = knock->ipv6 ? (struct address){{}} : address_from_ipv4(0);
     return bpf_map_lookup_elem(&listeners, &key);
 }
 
@@ -56,7 +56,7 @@ int penstock_refuse(struct sk_reuseport_md *context);
 int penstock_refuse(struct sk_reuseport_md *context)
 {
     bool udp = context->ip_protocol == IPPROTO_UDP;
-    struct knock knock = {0};
+    struct knock knock = {};
 
     if (!read_knock(context, udp, &knock))
         return SK_PASS;

@@ -133,7 +133,7 @@ ALWAYS_INLINE enum approach approach_of(struct __sk_buff *skb, const struct pack
 OUT_OF_LINE enum approach read_approach(struct __sk_buff *skb, __u32 port, struct tuple *tuple,
                                         __u32 *ack)
 {
-    struct packet packet = {0};
+    struct packet packet = {};
     bool readable = parse_ip(skb, 0, skb->protocol == bpf_htons(ETH_P_IPV6), &packet) &&
                     packet.tuple.protocol == IPPROTO_TCP &&
                     load_header(skb, packet.transport_offset, &packet.tcp, sizeof(packet.tcp));
@@ -223,7 +223,7 @@ ALWAYS_INLINE int claim_or_refuse(struct __sk_buff *skb, const struct guard *gua
 
 ALWAYS_INLINE int meet_at_listener(struct __sk_buff *skb, __u32 port)
 {
-    struct guard_claim claim = {0};
+    struct guard_claim claim = {};
     struct guard guard;
     __u32 ack;
     enum approach approach = read_approach(skb, port, &claim.tuple, &ack);
@@ -328,7 +328,7 @@ int penstock_track(struct bpf_sock_ops *context)
     } else if (event == BPF_SOCK_OPS_TCP_LISTEN_CB && is_on_guarded_port(context)) {
         __u64 cookie = bpf_get_socket_cookie(context);
 
-        bpf_map_update_elem(&guard_listeners, &cookie, &(__u32){0}, BPF_ANY);
+        bpf_map_update_elem(&guard_listeners, &cookie, &(__u32){}, BPF_ANY);
     }
     return 1;
 }

@@ -3,7 +3,6 @@
 
 #include <asm/byteorder.h>
 #include <linux/types.h>
-#include <stdbool.h>
 
 #define ALWAYS_INLINE static inline __attribute__((always_inline, unused))
 

@@ -8,8 +8,8 @@
 #include <penstock/limit.h>
 #include <penstock/reasons.h>
 
-#define READ_ONCE(lvalue) (*(const volatile __typeof__(lvalue) *)&(lvalue))
-#define WRITE_ONCE(lvalue, value) (*(volatile __typeof__(lvalue) *)&(lvalue) = (value))
+#define READ_ONCE(lvalue) (*(const volatile typeof(lvalue) *)&(lvalue))
+#define WRITE_ONCE(lvalue, value) (*(volatile typeof(lvalue) *)&(lvalue) = (value))
 
 /*
  * `forwarded` is the part of `open` that the forwarder gives back by itself. The two change in one

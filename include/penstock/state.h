@@ -16,7 +16,7 @@
 #define PORT_COUNT 65536
 #define REFUSAL_SLOTS 16
 
-_Static_assert(REFUSAL_COUNT <= REFUSAL_SLOTS, "every refusal has a counter");
+static_assert(REFUSAL_COUNT <= REFUSAL_SLOTS, "every refusal has a counter");
 
 /* Every format begins with these fields, so that any version can unload any other's state. */
 struct conductor_state {

@@ -38,9 +38,8 @@ static struct config *load(const char *text)
     return config;
 }
 
-static char *on_reload(void *context, uint64_t *awaited, FILE *messages)
+static char *on_reload(void *, uint64_t *awaited, FILE *messages)
 {
-    (void)context;
     *awaited = 0;
     fputs("caf\xe9.conf:1: error\n", messages);
     return must_format("a bad file");

@@ -11,7 +11,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 static void check_round_trip(enum proxy_version version, const struct tuple *client)
 {
     char header[PROXY_HEADER_WRITE_MAX];
-    struct tuple again = {0};
+    struct tuple again = {};
     size_t size = proxy_header_write(version, client, header);
     int used = proxy_header_read(header, size, &again);
 
@@ -20,8 +20,8 @@ static void check_round_trip(enum proxy_version version, const struct tuple *cli
 
 static void check_proxy_header(const char *bytes, size_t size)
 {
-    struct tuple client = {0};
-    struct tuple other = {0};
+    struct tuple client = {};
+    struct tuple other = {};
     int used = proxy_header_read(bytes, size, &client);
 
     if (used <= 0) {
@@ -51,8 +51,8 @@ static void check_dns_answer(const char *bytes, size_t size)
 /* However the bytes are split, the reply is the same. */
 static void check_reply(bool http, const char *bytes, size_t size)
 {
-    struct reply whole = {0};
-    struct reply pieces = {0};
+    struct reply whole = {};
+    struct reply pieces = {};
     bool complete = reply_add(&whole, http, bytes, size);
     bool pieces_complete = false;
 

@@ -185,9 +185,8 @@ static void step(void)
     assert_counts();
 }
 
-static void random_packets_harm_no_flow(void **state)
+static void random_packets_harm_no_flow(void **)
 {
-    (void)state;
     rig.service->max_per_client = 1;
     damaged_yet_forwarded = 0;
     for (int i = 0; i < CONNECTIONS; i++)

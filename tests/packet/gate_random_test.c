@@ -170,7 +170,7 @@ static void stay_on_this_cpu(void)
     assert_int_equal(sched_setaffinity(0, sizeof(only), &only), 0);
 }
 
-static void only_sound_syns_take_places(void **state)
+static void only_sound_syns_take_places(void **)
 {
     const struct listener_state place = {.service = SERVICE};
     const struct endpoint endpoint = {.address =
@@ -179,9 +179,8 @@ static void only_sound_syns_take_places(void **state)
                                       .port = htons(LISTEN_PORT)};
     AUTO_CLOSE int listener = listener_bind(&endpoint, false);
 
-    (void)state;
     stay_on_this_cpu();
-    gate = (__typeof__(gate)){.endpoint = endpoint};
+    gate = (typeof(gate)){.endpoint = endpoint};
     gate.sender = socket(address_family(&endpoint.address), SOCK_RAW, IPPROTO_RAW);
     gate.echo = open_echo();
     rig.service->places.max_connection = MAX_CONNECTION;

@@ -16,9 +16,8 @@ struct rig rig;
 static struct instance instance;
 static struct ring_buffer *ring;
 
-static int on_report(void *context, void *data, size_t size)
+static int on_report(void *, void *data, size_t size)
 {
-    (void)context;
     assert_int_equal(size, sizeof(rig.last_report));
     memcpy(&rig.last_report, data, size);
     assert_true(rig.last_report.kind < ARRAY_SIZE(rig.reports));
@@ -31,9 +30,8 @@ void rig_read_reports(void)
     assert_true(ring_buffer__consume(ring) >= 0);
 }
 
-int rig_load(void **state)
+int rig_load(void **)
 {
-    (void)state;
     if (access("/run/isolated", F_OK))
         fail_msg("run this as: tests/e2e/isolate PROGRAM");
     assert_null(instance_init(&instance, "packets"));
@@ -46,27 +44,24 @@ int rig_load(void **state)
     return 0;
 }
 
-int rig_unload(void **state)
+int rig_unload(void **)
 {
-    (void)state;
     ring_buffer__free(ring);
     programs_close(&rig.programs);
     return pins_remove(&instance);
 }
 
-static void delete_entry(void *fd, const void *key, const void *value)
+static void delete_entry(void *fd, const void *key, const void *)
 {
-    (void)value;
     bpf_map_delete_elem(*(int *)fd, key);
 }
 
-int rig_reset_ipv4(void **state)
+int rig_reset_ipv4(void **)
 {
     int maps[] = {rig.programs.map.flows, rig.programs.map.returns, rig.programs.map.sessions,
                   rig.programs.map.session_returns, rig.programs.map.clients};
     const struct places empty = {.max_connection = UNLIMITED};
 
-    (void)state;
     for (size_t i = 0; i < ARRAY_SIZE(maps); i++)
         assert_int_equal(map_walk(maps[i], delete_entry, &maps[i]), 0);
     rig_read_reports();
@@ -116,7 +111,7 @@ static int run_on(enum hop_kind device, struct datagram *datagram, const struct 
 
 int rig_run(struct datagram *datagram)
 {
-    return run_on(rig.device, datagram, &(struct __sk_buff){0});
+    return run_on(rig.device, datagram, &(struct __sk_buff){});
 }
 
 int rig_inject(struct datagram *datagram, enum injection injection)

@@ -73,11 +73,10 @@ static void assert_sends(const struct connection *session, enum end end)
 }
 
 /* A checksum of 0 would mean that there is none, and IPv6 forbids that. */
-static void no_checksum_comes_out_as_zero(void **state)
+static void no_checksum_comes_out_as_zero(void **)
 {
     struct connection session = session_open(0, REPLIES_UNCOUNTED);
 
-    (void)state;
     for (uint32_t word = 0; word <= UINT16_MAX; word++) {
         struct passage passage = passage_of(&session, CLIENT, 2, word, 0);
 
@@ -86,24 +85,22 @@ static void no_checksum_comes_out_as_zero(void **state)
     }
 }
 
-static void a_datagram_without_a_checksum_gets_none(void **state)
+static void a_datagram_without_a_checksum_gets_none(void **)
 {
     struct connection session = session_open(0, REPLIES_UNCOUNTED);
     struct passage passage = passage_of(&session, BACKEND, 20, 0, 0);
     size_t checksum = passage.sent.transport + UDP_CHECKSUM_AT;
 
-    (void)state;
     memset(passage.sent.bytes + checksum, 0, 2);
     memset(passage.received.bytes + checksum, 0, 2);
     assert_int_equal(rig_run(&passage.sent), TC_ACT_REDIRECT);
     assert_memory_equal(passage.sent.bytes, passage.received.bytes, passage.received.size);
 }
 
-static void requests_go_to_the_daemon_until_it_has_read_them_all(void **state)
+static void requests_go_to_the_daemon_until_it_has_read_them_all(void **)
 {
     struct connection session = connection_plan(SESSIONS, IPPROTO_UDP);
 
-    (void)state;
     assert_ignored(datagram_from(&session, CLIENT));
     assert_ignored(datagram_from(&session, CLIENT));
     launch(&session, REPLIES_UNCOUNTED);
@@ -116,12 +113,11 @@ static void requests_go_to_the_daemon_until_it_has_read_them_all(void **state)
     assert_sends(&session, CLIENT);
 }
 
-static void an_old_port_does_not_lead_to_the_next_session(void **state)
+static void an_old_port_does_not_lead_to_the_next_session(void **)
 {
     struct connection old = session_open(0, REPLIES_UNCOUNTED);
     struct connection next = connection_plan(1, IPPROTO_UDP);
 
-    (void)state;
     assert_int_equal(order(&old, ORDER_ABORT, 0), ORDER_DONE);
     assert_ignored(datagram_from(&old, BACKEND));
     next.tuple[CLIENT] = old.tuple[CLIENT];
@@ -147,11 +143,10 @@ static void assert_fragments_pass(const struct connection *session, enum end end
                        datagram_fragment(&received, at, FRAGMENT_SIZE));
 }
 
-static void fragments_follow_the_first_even_if_that_ends_the_session(void **state)
+static void fragments_follow_the_first_even_if_that_ends_the_session(void **)
 {
     struct connection session = session_open(0, 1);
 
-    (void)state;
     assert_fragments_pass(&session, CLIENT, 1);
     assert_fragments_pass(&session, BACKEND, 2);
     assert_places(1, 1);
@@ -159,13 +154,12 @@ static void fragments_follow_the_first_even_if_that_ends_the_session(void **stat
     assert_places(0, 0);
 }
 
-static void a_fragment_ahead_of_the_first_takes_the_rest_to_the_host(void **state)
+static void a_fragment_ahead_of_the_first_takes_the_rest_to_the_host(void **)
 {
     struct connection session = session_open(SESSIONS + 1, REPLIES_UNCOUNTED);
     struct datagram whole = datagram_from(&session, CLIENT);
     static const size_t turns[] = {1, 2, 0, 3};
 
-    (void)state;
     for (size_t i = 0; i < ARRAY_SIZE(turns); i++)
         assert_ignored(datagram_fragment(&whole, turns[i] * FRAGMENT_SIZE, FRAGMENT_SIZE));
     assert_fragments_pass(&session, CLIENT, 1);
@@ -189,11 +183,10 @@ static struct passage error_from(const struct connection *session, enum end end,
                             datagram_icmp(&onward, type, code, &quoted.sent, TEST_PACKET_MAX)};
 }
 
-static void errors_are_translated_and_only_an_unreachable_backend_ends_it(void **state)
+static void errors_are_translated_and_only_an_unreachable_backend_ends_it(void **)
 {
     struct connection session = session_open(0, REPLIES_UNCOUNTED);
 
-    (void)state;
     assert_passes(error_from(&session, CLIENT, false));
     assert_passes(error_from(&session, CLIENT, true));
     assert_passes(error_from(&session, BACKEND, false));
@@ -310,9 +303,8 @@ static void step(void)
     assert_places(SESSIONS, SESSIONS);
 }
 
-static void random_datagrams_end_sessions_only_when_due(void **state)
+static void random_datagrams_end_sessions_only_when_due(void **)
 {
-    (void)state;
     damaged_yet_forwarded = 0;
     for (int i = 0; i < SESSIONS; i++)
         start(&subjects[i]);

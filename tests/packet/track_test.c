@@ -30,11 +30,10 @@ static int send_askew(const struct connection *connection, enum end end, uint8_t
     return segment_run(segment);
 }
 
-static void only_the_right_numbers_complete_a_handshake(void **state)
+static void only_the_right_numbers_complete_a_handshake(void **)
 {
     struct connection connection = connection_launch(0, FLIP_SEQUENCE, 1000);
 
-    (void)state;
     assert_int_equal(send_askew(&connection, BACKEND, FLAG_SYN | FLAG_ACK, 0, 1), TC_ACT_SHOT);
     assert_places(1, 0);
     connection_answer(&connection);
@@ -45,11 +44,10 @@ static void only_the_right_numbers_complete_a_handshake(void **state)
     assert_runs(&connection);
 }
 
-static void ends_when_both_fins_are_acknowledged(void **state)
+static void ends_when_both_fins_are_acknowledged(void **)
 {
     struct connection connection = connection_open(0, FLIP_SEQUENCE);
 
-    (void)state;
     connection_send(&connection, CLIENT, FIN_ACK, 200);
     connection_send(&connection, BACKEND, FLAG_ACK, 200);
     assert_runs(&connection);
@@ -67,11 +65,10 @@ static void ends_when_both_fins_are_acknowledged(void **state)
     assert_ended_once(&connection, FLOW_FINISHED);
 }
 
-static void a_fin_may_overtake_its_data(void **state)
+static void a_fin_may_overtake_its_data(void **)
 {
     struct connection connection = connection_open(0, 0);
 
-    (void)state;
     send_askew(&connection, CLIENT, FIN_ACK, 300, 0);
     connection_send(&connection, CLIENT, FLAG_ACK, 300);
     connection.next[CLIENT]++;
@@ -81,11 +78,10 @@ static void a_fin_may_overtake_its_data(void **state)
     assert_ended_once(&connection, FLOW_FINISHED);
 }
 
-static void a_false_fin_is_forgotten_when_data_runs_over_it(void **state)
+static void a_false_fin_is_forgotten_when_data_runs_over_it(void **)
 {
     struct connection connection = connection_open(0, 0);
 
-    (void)state;
     connection_send(&connection, BACKEND, FIN_ACK, 0);
     send_askew(&connection, CLIENT, FIN_ACK, 99, 0);
     connection_send(&connection, CLIENT, FLAG_ACK, 100);
@@ -93,11 +89,10 @@ static void a_false_fin_is_forgotten_when_data_runs_over_it(void **state)
     assert_runs(&connection);
 }
 
-static void a_false_fin_does_not_replace_the_true_one(void **state)
+static void a_false_fin_does_not_replace_the_true_one(void **)
 {
     struct connection connection = connection_open(0, 0);
 
-    (void)state;
     connection_send(&connection, CLIENT, FIN_ACK, 0);
     send_askew(&connection, CLIENT, FIN_ACK, 5000, 0);
     connection_send(&connection, BACKEND, FIN_ACK, 0);
@@ -105,11 +100,10 @@ static void a_false_fin_does_not_replace_the_true_one(void **state)
     assert_ended_once(&connection, FLOW_FINISHED);
 }
 
-static void a_false_acknowledgement_does_not_make_a_reset_exact(void **state)
+static void a_false_acknowledgement_does_not_make_a_reset_exact(void **)
 {
     struct connection connection = connection_open(0, 0);
 
-    (void)state;
     send_askew(&connection, CLIENT, FLAG_ACK, 0, 5000);
     send_askew(&connection, BACKEND, FLAG_RST, 5000, 0);
     assert_runs(&connection);
@@ -136,22 +130,20 @@ static void only_an_exact_reset_ends_a_flow(void **state)
     }
 }
 
-static void the_backend_is_not_heard_on_the_clients_device(void **state)
+static void the_backend_is_not_heard_on_the_clients_device(void **)
 {
     struct connection connection = connection_open(0, 0);
     struct hop *hops = rig.programs.hops;
 
-    (void)state;
     hops[CLIENT_HOP].ifindex = hops[BACKEND_HOP].ifindex++;
     assert_int_equal(send_askew(&connection, BACKEND, FLAG_RST, 0, 0), TC_ACT_SHOT);
     assert_runs(&connection);
 }
 
-static void max_per_client_is_judged_at_the_handshakes_end(void **state)
+static void max_per_client_is_judged_at_the_handshakes_end(void **)
 {
     struct connection connection = connection_launch(0, 0, 1000);
 
-    (void)state;
     rig.service->max_per_client = 0;
     connection_answer(&connection);
     for (int repeats = 0; repeats < 2; repeats++)
@@ -159,11 +151,10 @@ static void max_per_client_is_judged_at_the_handshakes_end(void **state)
     assert_ended_once(&connection, FLOW_CLIENT_FULL);
 }
 
-static void a_reused_entry_is_out_of_its_predecessors_reach(void **state)
+static void a_reused_entry_is_out_of_its_predecessors_reach(void **)
 {
     struct connection old = connection_open(0, 0);
 
-    (void)state;
     connection_send(&old, CLIENT, FLAG_RST, 0);
     assert_int_equal(send_askew(&old, CLIENT, FLAG_SYN, 5000, 0), TC_ACT_UNSPEC);
     assert_int_equal(connection_state(&old), FLOW_DELETED);
@@ -177,13 +168,12 @@ static void a_reused_entry_is_out_of_its_predecessors_reach(void **state)
 }
 
 /* Without the mark, the daemon would free the slot and not wait for the backend to agree. */
-static void a_reset_that_overtakes_the_opening_mark_still_has_it(void **state)
+static void a_reset_that_overtakes_the_opening_mark_still_has_it(void **)
 {
     struct connection connection = connection_open(0, 0);
     const struct tuple *client = &connection.tuple[CLIENT];
     struct flow flow;
 
-    (void)state;
     assert_int_equal(bpf_map_lookup_elem(rig.programs.map.flows, client, &flow), 0);
     flow.marks &= ~MARK_OPENED;
     assert_int_equal(bpf_map_update_elem(rig.programs.map.flows, client, &flow, BPF_EXIST), 0);
@@ -192,12 +182,11 @@ static void a_reset_that_overtakes_the_opening_mark_still_has_it(void **state)
     assert_true(rig.last_report.flow.marks & MARK_OPENED);
 }
 
-static void a_reset_after_the_clients_fin_is_withheld(void **state)
+static void a_reset_after_the_clients_fin_is_withheld(void **)
 {
     struct connection connection = connection_open(0, FLIP_SEQUENCE);
     struct segment output = segment_from(&connection, BACKEND, FLAG_ACK);
 
-    (void)state;
     connection_send(&connection, CLIENT, FIN_ACK, 20);
     assert_int_equal(send_askew(&connection, CLIENT, FLAG_RST, 5000, 0), TC_ACT_SHOT);
     assert_runs(&connection);
@@ -215,22 +204,20 @@ static void a_reset_after_the_clients_fin_is_withheld(void **state)
     }
 }
 
-static void a_reset_is_passed_on_if_the_clients_stream_has_a_gap(void **state)
+static void a_reset_is_passed_on_if_the_clients_stream_has_a_gap(void **)
 {
     struct connection connection = connection_open(0, 0);
 
-    (void)state;
     send_askew(&connection, CLIENT, FIN_ACK, 300, 0);
     connection_send(&connection, CLIENT, FLAG_RST, 0);
     assert_ended_once(&connection, FLOW_CLIENT_RESET);
 }
 
-static void only_the_backends_half_close_is_reported(void **state)
+static void only_the_backends_half_close_is_reported(void **)
 {
     struct connection first = connection_open(0, 0);
     struct connection second = connection_open(1, 0);
 
-    (void)state;
     connection_send(&first, CLIENT, FIN_ACK, 0);
     connection_send(&first, BACKEND, FLAG_ACK, 0);
     connection_send(&second, BACKEND, FIN_ACK, 0);

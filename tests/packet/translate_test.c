@@ -8,11 +8,10 @@
 #define ALL_FLIPS (FLIP_SEQUENCE | FLIP_TIMESTAMP)
 #define OPTIONS(...) ((struct tcp_options){sizeof((uint8_t[]){__VA_ARGS__}), {__VA_ARGS__}})
 
-static void every_program_translates_both_ways(void **state)
+static void every_program_translates_both_ways(void **)
 {
     uint8_t number = 0;
 
-    (void)state;
     for (rig.device = HOP_ETHERNET; rig.device <= HOP_LOCAL; rig.device++) {
         for (unsigned flips = 0; flips <= ALL_FLIPS; flips++) {
             struct connection connection = connection_open(number++, flips);
@@ -25,22 +24,20 @@ static void every_program_translates_both_ways(void **state)
     }
 }
 
-static void steps_over_ip_options_and_extensions(void **state)
+static void steps_over_ip_options_and_extensions(void **)
 {
     struct connection connection = connection_open(0, ALL_FLIPS);
     struct segment segment = segment_from(&connection, CLIENT, FLAG_ACK);
 
-    (void)state;
     for (segment.ip.padding = 8; segment.ip.padding <= 40; segment.ip.padding += 8)
         assert_forwarded(&connection, CLIENT, segment);
 }
 
-static void drops_a_packet_whose_ttl_runs_out(void **state)
+static void drops_a_packet_whose_ttl_runs_out(void **)
 {
     struct connection connection = connection_open(0, 0);
     struct segment segment = segment_from(&connection, CLIENT, FLAG_ACK);
 
-    (void)state;
     segment.ip.ttl = 2;
     assert_forwarded(&connection, CLIENT, segment);
     segment.ip.ttl = 1;
@@ -76,13 +73,12 @@ static void assert_edit(const struct connection *connection, enum end end, struc
     }
 }
 
-static void clamps_the_mss_and_blanks_fast_open_and_mptcp(void **state)
+static void clamps_the_mss_and_blanks_fast_open_and_mptcp(void **)
 {
     struct connection connection = connection_launch(0, FLIP_SEQUENCE, 1000);
     struct segment handshake[] = {segment_from(&connection, CLIENT, FLAG_SYN),
                                   segment_from(&connection, BACKEND, FLAG_SYN | FLAG_ACK)};
 
-    (void)state;
     handshake[CLIENT].seq--;
     for (enum end end = CLIENT; end <= BACKEND; end++) {
         assert_edit(&connection, end, handshake[end], OPTIONS(2, 4, 0x23, 0x00),
@@ -95,13 +91,12 @@ static void clamps_the_mss_and_blanks_fast_open_and_mptcp(void **state)
     }
 }
 
-static void flips_timestamps_and_sack_edges(void **state)
+static void flips_timestamps_and_sack_edges(void **)
 {
     struct connection connection = connection_open(0, ALL_FLIPS);
     struct tcp_options sent = OPTIONS(8, 10, 0x01, 2, 3, 4, 0x85, 6, 7, 8, 5, 18, 0x11, 0, 0, 1,
                                       0x12, 0, 0, 2, 0x93, 0, 0, 3, 0x94, 0, 0, 4);
 
-    (void)state;
     assert_edit(&connection, CLIENT, segment_from(&connection, CLIENT, FLAG_ACK), sent,
                 OPTIONS(8, 10, 0x81, 2, 3, 4, 0x85, 6, 7, 8, 5, 18, 0x11, 0, 0, 1, 0x12, 0, 0, 2,
                         0x93, 0, 0, 3, 0x94, 0, 0, 4));
@@ -112,7 +107,7 @@ static void flips_timestamps_and_sack_edges(void **state)
     assert_edit(&connection, BACKEND, segment_from(&connection, BACKEND, FLAG_ACK), sent, sent);
 }
 
-static void edits_nothing_past_a_malformed_option(void **state)
+static void edits_nothing_past_a_malformed_option(void **)
 {
     struct connection connection = connection_open(0, ALL_FLIPS);
     struct segment segment = segment_from(&connection, BACKEND, FLAG_ACK);
@@ -120,18 +115,16 @@ static void edits_nothing_past_a_malformed_option(void **state)
                                             OPTIONS(0, 2, 8, 10, 1, 2, 3, 4, 5, 6, 7, 8),
                                             OPTIONS(5, 34, 1, 2, 3, 4), OPTIONS(8, 10, 1)};
 
-    (void)state;
     segment.payload = 64;
     for (size_t i = 0; i < sizeof(malformed) / sizeof(*malformed); i++)
         assert_edit(&connection, BACKEND, segment, malformed[i], malformed[i]);
 }
 
-static void translates_fragments_by_their_first(void **state)
+static void translates_fragments_by_their_first(void **)
 {
     struct connection connection = connection_open(0, FLIP_SEQUENCE);
     struct segment segment = segment_from(&connection, CLIENT, FLAG_ACK);
 
-    (void)state;
     segment.payload = 501;
 
     struct segment translated = segment_translated(&connection, CLIENT, segment);
@@ -143,11 +136,10 @@ static void translates_fragments_by_their_first(void **state)
                        datagram_fragment(&expected, offset, 200));
 }
 
-static void icmp_errors_quote_what_the_sender_sent(void **state)
+static void icmp_errors_quote_what_the_sender_sent(void **)
 {
     struct connection connection = connection_open(0, FLIP_SEQUENCE);
 
-    (void)state;
     for (enum end end = CLIENT; end <= BACKEND; end++) {
         struct segment sent = segment_from(&connection, end, FLAG_ACK);
         struct segment left = segment_translated(&connection, end, sent);
@@ -165,13 +157,12 @@ static void icmp_errors_quote_what_the_sender_sent(void **state)
     assert_int_equal(connection_state(&connection), FLOW_OPEN);
 }
 
-static void an_unreachable_backend_is_reported_as_a_refusal(void **state)
+static void an_unreachable_backend_is_reported_as_a_refusal(void **)
 {
     struct connection connection = connection_launch(0, 0, 1000);
     struct segment syn =
         segment_translated(&connection, CLIENT, segment_from(&connection, CLIENT, FLAG_SYN));
 
-    (void)state;
     syn.seq--;
 
     struct envelope ip = {.from.address = test_address(9, 9), .to = syn.ip.from, .ttl = 64};

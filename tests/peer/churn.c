@@ -65,7 +65,7 @@ static void abandon(struct attempt *attempt)
 static int await_service(struct attempt *attempt)
 {
     uint64_t start = now_ms();
-    struct line greeting = {0};
+    struct line greeting = {};
     int error = client_await_connected(attempt->options, attempt->fd);
 
     attempt->connect_ms = now_ms() - start;
@@ -88,7 +88,7 @@ static int exchange_streams(const struct attempt *attempt)
 static int close_in_order(const struct attempt *attempt)
 {
     enum first first = attempt->options->first;
-    struct line surplus = {0};
+    struct line surplus = {};
     int error = first == FIRST_CLIENT ? 0 : line_send(attempt->fd, "server-close");
 
     if (error)

@@ -13,7 +13,7 @@
 
 static void bind_source(const struct options *options, int fd, uint64_t turn, unsigned port_offset)
 {
-    struct endpoint source = {0};
+    struct endpoint source = {};
     union socket_address address;
 
     if (options->source_count)

@@ -46,9 +46,8 @@ static void parse_text(const char *text, void *pointer)
     *(const char **)pointer = text;
 }
 
-static void parse_flag(const char *text, void *flag)
+static void parse_flag(const char *, void *flag)
 {
-    (void)text;
     *(bool *)flag = true;
 }
 
@@ -134,7 +133,7 @@ static int usage(void)
 
 static bool parse_options(int argc, char **argv)
 {
-    struct option table[ARRAY_SIZE(settings) + 1] = {{0}};
+    struct option table[ARRAY_SIZE(settings) + 1] = {{}};
     int index = 0;
     int result;
 

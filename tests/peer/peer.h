@@ -1,7 +1,6 @@
 /* The servers and clients of the end-to-end tests: one program, a file for each subcommand. */
 #pragma once
 
-#include <stdbool.h>
 #include <stdint.h>
 
 #include "base/address.h"

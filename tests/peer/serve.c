@@ -183,7 +183,7 @@ static void *next_event(int epoll, int timeout)
 
 static void admit(struct server *server)
 {
-    union socket_address source = {0};
+    union socket_address source = {};
     socklen_t size = sizeof(source);
     int fd = must(accept4(server->listener, &source.any, &size, SOCK_NONBLOCK), "accept");
     struct connection *connection;

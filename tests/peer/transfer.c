@@ -12,7 +12,7 @@
 
 static int open_exchange(const struct options *options, int fd)
 {
-    struct line greeting = {0};
+    struct line greeting = {};
     int error = client_connect(options, fd);
 
     if (!error)

@@ -15,7 +15,7 @@ static void arrive(unsigned client, void *context)
 {
     const struct options *options = context;
     uint64_t due_ms = client * 1000 / options->count;
-    struct line greeting = {0};
+    struct line greeting = {};
 
     usleep(due_ms * 1000);
 

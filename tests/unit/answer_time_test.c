@@ -15,20 +15,18 @@ static void add_many(struct answer_times *times, int count, uint64_t time)
         answer_times_add(times, time, MINUTE);
 }
 
-static void expects_nothing_at_first(void **state)
+static void expects_nothing_at_first(void **)
 {
-    const struct answer_times times = {0};
+    const struct answer_times times = {};
 
-    (void)state;
     assert_false(answer_times_known(&times));
     assert_int_equal(answer_times_expect(&times, 0), 0);
 }
 
-static void errs_upward_by_a_quarter_at_most(void **state)
+static void errs_upward_by_a_quarter_at_most(void **)
 {
-    (void)state;
     for (uint64_t time = ANSWER_TIME_LEAST; time < 8 * MINUTE; time += time / 7) {
-        struct answer_times times = {0};
+        struct answer_times times = {};
 
         answer_times_add(&times, time, 0);
         assert_true(answer_times_known(&times));
@@ -37,11 +35,10 @@ static void errs_upward_by_a_quarter_at_most(void **state)
     }
 }
 
-static void a_rare_slow_answer_counts_only_after_the_quick_ones_are_due(void **state)
+static void a_rare_slow_answer_counts_only_after_the_quick_ones_are_due(void **)
 {
-    struct answer_times times = {0};
+    struct answer_times times = {};
 
-    (void)state;
     add_many(&times, 1000, 1);
     add_many(&times, 3, 30000);
     assert_int_equal(answer_times_expect(&times, 0), ANSWER_TIME_LEAST);
@@ -50,11 +47,10 @@ static void a_rare_slow_answer_counts_only_after_the_quick_ones_are_due(void **s
     assert_in_range(answer_times_expect(&times, 100), 200, 250);
 }
 
-static void forgets_as_new_answers_come(void **state)
+static void forgets_as_new_answers_come(void **)
 {
-    struct answer_times times = {0};
+    struct answer_times times = {};
 
-    (void)state;
     answer_times_add(&times, 5000, MINUTE);
     answer_times_add(&times, 1, 1000 * MINUTE);
     assert_in_range(answer_times_expect(&times, 100), 5000, 6250);

@@ -72,7 +72,7 @@ static void weights_and_agents_share_out_light_load(void **state)
     set_terms(rig, 1, 10, 3, 100);
     set_terms(rig, 2, 10, 4, 25);
     for (int i = 0; i < 2; i++) {
-        int visits[BACKENDS] = {0};
+        int visits[BACKENDS] = {};
 
         group_set_balance(&rig->service.directors, balances[i]);
         for (int n = 0; n < 500; n++)
@@ -114,7 +114,7 @@ static void source_moves_only_the_clients_of_a_full_or_removed_backend(void **st
 {
     struct rig *rig = *state;
     int home[CLIENTS];
-    int shares[BACKENDS] = {0};
+    int shares[BACKENDS] = {};
 
     group_set_balance(&rig->service.directors, BALANCE_SOURCE);
     for (int i = 0; i < BACKENDS; i++)

@@ -40,7 +40,7 @@ static struct command_line parse(const char *line)
     return result;
 }
 
-static void flags_describe_one_service(void **state)
+static void flags_describe_one_service(void **)
 {
     struct command_line result =
         parse("--director 10.0.0.1:80 --multimax 30 --director=10.0.0.2:80 --max-connection 120 "
@@ -49,7 +49,6 @@ static void flags_describe_one_service(void **state)
               "--deny 10.0.0.0/8 --deny ::1 --source 10.0.0.9");
     const struct service_config *service = &result.config->services[0];
 
-    (void)state;
     assert_string_equal(errors, "");
     assert_string_equal(result.instance, "blue");
     assert_string_equal(service->name, "default");
@@ -71,28 +70,26 @@ static void flags_describe_one_service(void **state)
     config_free(result.config);
 }
 
-static void sorter_multimax_alone_makes_a_budget(void **state)
+static void sorter_multimax_alone_makes_a_budget(void **)
 {
     struct config *config = parse(BASE "--multimax 9 --sort-listen :81 --sorter-multimax 2").config;
 
-    (void)state;
     assert_int_equal(config->services[0].sorter_count, 1);
     assert_int_equal(config->services[0].sorters[0].endpoint.port, 0);
     assert_int_equal(config->services[0].sorters[0].multimax, 2);
     config_free(config);
 }
 
-static void multimax_does_not_reach_sorters(void **state)
+static void multimax_does_not_reach_sorters(void **)
 {
     struct config *config = parse(BASE "--multimax 9 --sort-listen :81 --sorter [::2]:1").config;
 
-    (void)state;
     assert_int_equal(config->services[0].sorters[0].multimax, UNLIMITED);
     assert_contains(errors, "penstockd: --sorter: warning: sorter s1 has no MultiMax");
     config_free(config);
 }
 
-static void misuse_exits_2_and_names_the_flag(void **state)
+static void misuse_exits_2_and_names_the_flag(void **)
 {
     static const char *const misuses[][2] = {
         {"", "give -c FILE, or --listen and --director"},
@@ -119,7 +116,6 @@ static void misuse_exits_2_and_names_the_flag(void **state)
         {BASE "--director 127.0.0.1:80", "--director: error: director d2 would loop"},
     };
 
-    (void)state;
     for (size_t i = 0; i < ARRAY_SIZE(misuses); i++) {
         struct command_line result = parse(misuses[i][0]);
 
@@ -129,17 +125,15 @@ static void misuse_exits_2_and_names_the_flag(void **state)
     }
 }
 
-static void one_bad_flag_gives_one_message(void **state)
+static void one_bad_flag_gives_one_message(void **)
 {
-    (void)state;
     parse(BASE "--director 10.0.0.2:80 --multimax x");
     assert_contains(errors, "--multimax");
     assert_string_equal(strchr(errors, '\n'), "\n");
 }
 
-static void a_bad_file_exits_1(void **state)
+static void a_bad_file_exits_1(void **)
 {
-    (void)state;
     assert_int_equal(parse("-c f").exit_status, 1);
     assert_string_equal(errors, "f: error: cannot read the file: No such file or directory\n");
     scratch_write("f", "Service web\nListen :80\nDirector a 10.0.0.1:80 MultiMax 1\n");
@@ -150,13 +144,12 @@ static void a_bad_file_exits_1(void **state)
     config_free(result.config);
 }
 
-static void values_may_have_several_words(void **state)
+static void values_may_have_several_words(void **)
 {
     struct command_line result = parse("--listen :80 --director db:80 --multimax auto 2 9 "
                                        "--check=http /up --priority 1 ::/0 ::1 --fair-share");
     const struct service_config *service = result.config->services;
 
-    (void)state;
     assert_string_equal(service->directors[0].host, "db");
     assert_int_equal(service->directors[0].multimax_least, 2);
     assert_string_equal(service->directors[0].check.path, "/up");
@@ -165,7 +158,7 @@ static void values_may_have_several_words(void **state)
     config_free(result.config);
 }
 
-static void flags_describe_udp_a_guard_and_the_conductor(void **state)
+static void flags_describe_udp_a_guard_and_the_conductor(void **)
 {
     struct config *config =
         parse("--listen udp :53 --listen :53 --director 10.0.0.1:53 --multimax 1 "
@@ -173,7 +166,6 @@ static void flags_describe_udp_a_guard_and_the_conductor(void **state)
               "--fleet f http://a:1 http://b:1 --mode-thresholds 7 8")
             .config;
 
-    (void)state;
     assert_string_equal(errors, "");
     assert_true(config->services->listens[0].udp && !config->services->listens[1].udp);
     assert_int_equal(config->pools[POOL_UDP].step, 3);
@@ -189,11 +181,10 @@ static void flags_describe_udp_a_guard_and_the_conductor(void **state)
     config_free(config);
 }
 
-static void help_and_version_exit_0(void **state)
+static void help_and_version_exit_0(void **)
 {
     struct command_line result = parse("--help");
 
-    (void)state;
     assert_null(result.config);
     assert_int_equal(result.exit_status, 0);
     assert_contains(output, "--probe-after TIME");

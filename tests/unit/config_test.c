@@ -100,7 +100,7 @@ static void assert_members(struct json_writer *writer, const char *expected)
     assert_string_equal(text, expected);
 }
 
-static void reads_the_manuals_example(void **state)
+static void reads_the_manuals_example(void **)
 {
     const struct service_config *shop = load_clean("MaxConnection 200  # all services\n"
                                                    "\n"
@@ -115,7 +115,6 @@ static void reads_the_manuals_example(void **state)
                                                    "    Sorter far 10.0.0.21:5432 MultiMax 3\n"
                                                    "    QueueTimeout 2s\n");
 
-    (void)state;
     assert_int_equal(config->max_connection, 200);
     assert_int_equal(config->service_count, 1);
     assert_string_equal(shop->name, "shop");
@@ -136,13 +135,12 @@ static void reads_the_manuals_example(void **state)
     assert_string_equal(endpoint_text(&shop->sorters[1].endpoint).text, "10.0.0.21:5432");
 }
 
-static void describes_the_defaults(void **state)
+static void describes_the_defaults(void **)
 {
     const struct service_config *service = load_clean(BASE);
     struct settings_memo *memo = settings_memo_new(false);
-    struct json_writer objects[3] = {0};
+    struct json_writer objects[3] = {};
 
-    (void)state;
     write_conductor_settings(&objects[0], memo, config);
     write_service_settings(&objects[1], memo, service);
     write_backend_settings(&objects[2], memo, &service->directors[0]);
@@ -179,14 +177,13 @@ static void describes_the_defaults(void **state)
                    "\"agent_send\":\"none\"}");
 }
 
-static void every_row_of_the_table_is_sound(void **state)
+static void every_row_of_the_table_is_sound(void **)
 {
-    struct config conductor = {0};
-    struct service_config service = {0};
-    struct backend_config backend = {0};
+    struct config conductor = {};
+    struct service_config service = {};
+    struct backend_config backend = {};
     void *const fields[SCOPE_COUNT] = {&conductor, &service, &backend};
 
-    (void)state;
     for (const struct setting *row = settings; row < settings + setting_count; row++) {
         const struct setting *first = setting_find(row->key, row->scope);
 
@@ -201,7 +198,7 @@ static void every_row_of_the_table_is_sound(void **state)
     }
 }
 
-static void backends_start_from_the_services_defaults(void **state)
+static void backends_start_from_the_services_defaults(void **)
 {
     const struct service_config *service =
         load_clean("Service s\nListen :80\nSortListen :81\nMultiMax 5\n"
@@ -212,7 +209,6 @@ static void backends_start_from_the_services_defaults(void **state)
                    "Sorter budget\n");
     const struct backend_config *directors = service->directors;
 
-    (void)state;
     assert_int_equal(directors[0].multimax, 5);
     assert_int_equal(directors[1].multimax, 6);
     assert_int_equal(directors[2].multimax, UNLIMITED);
@@ -226,7 +222,7 @@ static void backends_start_from_the_services_defaults(void **state)
     assert_int_equal(service->sorters[0].source_count, 0);
 }
 
-static void reads_durations_exactly(void **state)
+static void reads_durations_exactly(void **)
 {
     static const struct {
         const char *text;
@@ -237,7 +233,6 @@ static void reads_durations_exactly(void **state)
         {"0.0", 0},   {"010s", 10000}, {"575h", 2070000000}, {"Unlimited", UNLIMITED},
     };
 
-    (void)state;
     for (size_t i = 0; i < ARRAY_SIZE(durations); i++) {
         AUTO_FREE char *text = must_format(BASE "QueueTimeout %s\n", durations[i].text);
 
@@ -245,13 +240,12 @@ static void reads_durations_exactly(void **state)
     }
 }
 
-static void reads_prefixes_and_drops_repeats(void **state)
+static void reads_prefixes_and_drops_repeats(void **)
 {
     const struct service_config *service =
         load_clean(BASE "Allow 10.0.0.0/8 ::/0\nDeny 10.1.2.3 10.1.2.3/32 ::ffff:10.2.0.0/112\n");
     static const unsigned lengths[] = {104, 0, 128, 112};
 
-    (void)state;
     assert_int_equal(service->access_rule_count, ARRAY_SIZE(lengths));
     for (size_t i = 0; i < ARRAY_SIZE(lengths); i++) {
         assert_int_equal(service->access_rules[i].prefix.length, lengths[i]);
@@ -259,7 +253,7 @@ static void reads_prefixes_and_drops_repeats(void **state)
     }
 }
 
-static void reads_text_however_it_was_saved(void **state)
+static void reads_text_however_it_was_saved(void **)
 {
     static const char *const texts[] = {
         "Service s\r\nListen :80\r\nLane relay\r\nDirector a 10.0.0.1:80 MultiMax 9\r\n",
@@ -270,7 +264,6 @@ static void reads_text_however_it_was_saved(void **state)
         "Service\xc2\xa0s\n\xc2\xa0Listen :80\n Lane relay\n Director a 10.0.0.1:80 MultiMax 9\n",
     };
 
-    (void)state;
     for (size_t i = 0; i < ARRAY_SIZE(texts); i++) {
         const struct service_config *service = load_clean(texts[i]);
 
@@ -280,7 +273,7 @@ static void reads_text_however_it_was_saved(void **state)
     }
 }
 
-static void names_the_cause_for_other_formats(void **state)
+static void names_the_cause_for_other_formats(void **)
 {
     static const struct example examples[] = {
         {BASE "MaxQueue = 5", "f:5: error: in '=': write 'Key value', without '='"},
@@ -298,7 +291,6 @@ static void names_the_cause_for_other_formats(void **state)
     };
     FILE *file;
 
-    (void)state;
     check_examples(examples, ARRAY_SIZE(examples));
     scratch_write("f", BASE);
     file = fopen("f", "a");
@@ -308,7 +300,7 @@ static void names_the_cause_for_other_formats(void **state)
     assert_only_message("f:5: error: a NUL byte");
 }
 
-static void rejects_bad_values(void **state)
+static void rejects_bad_values(void **)
 {
     static const struct example examples[] = {
         {BASE "MaxQueue -1", "f:5: error: MaxQueue: '-1' is not a whole number from 0 to"},
@@ -335,11 +327,10 @@ static void rejects_bad_values(void **state)
         {BASE "SourcePorts 1000", "is not a range"},
     };
 
-    (void)state;
     check_examples(examples, ARRAY_SIZE(examples));
 }
 
-static void rejects_bad_addresses(void **state)
+static void rejects_bad_addresses(void **)
 {
     static const struct example examples[] = {
         {BASE "Listen 81", "for every address write :PORT"},
@@ -374,11 +365,10 @@ static void rejects_bad_addresses(void **state)
         {BASE "Deny 10.0.0.0/", "needs a length from 0 to 32"},
     };
 
-    (void)state;
     check_examples(examples, ARRAY_SIZE(examples));
 }
 
-static void rejects_bad_structure(void **state)
+static void rejects_bad_structure(void **)
 {
     static const struct example examples[] = {
         {"# nothing\n", "f: error: there is no Service"},
@@ -411,11 +401,10 @@ static void rejects_bad_structure(void **state)
         {HEAD "Director a 10.0.0.1:80 MultiMax 2\nMultiMax 3", "given twice for director a"},
     };
 
-    (void)state;
     check_examples(examples, ARRAY_SIZE(examples));
 }
 
-static void rejects_contradictions(void **state)
+static void rejects_contradictions(void **)
 {
     static const struct example examples[] = {
         {BASE "Listen 10.0.0.5:80",
@@ -434,13 +423,12 @@ static void rejects_contradictions(void **state)
         {BASE "Allow 10.0.0.1\nDeny 10.0.0.1/32", "is both allowed and denied; see f:5"},
     };
 
-    (void)state;
     check_examples(examples, ARRAY_SIZE(examples));
     load_clean(BASE "Listen 0.0.0.0:81 [::]:81 10.0.0.5:82 10.0.0.6:82\nAllow 10.0.0.1\n"
                     "Service t\nListen :83\nDeny 10.0.0.1\nDirector a 127.0.0.1:80 MultiMax 1");
 }
 
-static void warns_of_likely_mistakes(void **state)
+static void warns_of_likely_mistakes(void **)
 {
 #define INDENTED "Service s\n  Listen :80\n  Director a 10.0.0.1:80 MultiMax 1\n"
     static const struct example examples[] = {
@@ -455,16 +443,14 @@ static void warns_of_likely_mistakes(void **state)
         {INDENTED "  MaxFlows 64", "to the conductor, though its indentation suggests service s"},
     };
 
-    (void)state;
     check_examples(examples, ARRAY_SIZE(examples));
     assert_int_equal(load_clean(INDENTED "  MaxConnection 2\nMaxFlows 64")->max_connection, 2);
     assert_int_equal(config->max_flows, 64);
     assert_int_equal(config->max_connection, UNLIMITED);
 }
 
-static void lists_all_errors_in_order(void **state)
+static void lists_all_errors_in_order(void **)
 {
-    (void)state;
     load("MaxFlows 1\nService s\nLane x\nDirector a [::2]:1\nColour red\n");
     assert_null(config);
     assert_string_equal(messages,
@@ -475,9 +461,8 @@ static void lists_all_errors_in_order(void **state)
                         "f:5: error: unknown key 'Colour'\n");
 }
 
-static void includes_relative_to_the_including_file(void **state)
+static void includes_relative_to_the_including_file(void **)
 {
-    (void)state;
     assert_int_equal(mkdir("etc[1]", 0700) | mkdir("etc[1]/d", 0700), 0);
     scratch_write("etc[1]/main", "Service s\n Listen :80\n Include d/*.conf\n Include d/*.none\n"
                                  " MaxQueue 7\n");
@@ -494,7 +479,7 @@ static void includes_relative_to_the_including_file(void **state)
     assert_int_equal(config->services[1].max_queue, UNLIMITED);
 }
 
-static void rejects_bad_includes(void **state)
+static void rejects_bad_includes(void **)
 {
     static const struct example examples[] = {
         {HEAD "Include missing", "f:4: error: cannot read missing: No such file or directory"},
@@ -512,7 +497,6 @@ static void rejects_bad_includes(void **state)
         {BASE "Include huge", "f:5: error: the configuration is larger than 32 MiB"},
     };
 
-    (void)state;
     scratch_write("back", "Include ./f");
     scratch_write("bad", "\nLane x");
     scratch_write("backend", "Director a 10.0.0.1:80");
@@ -534,9 +518,8 @@ static void write_include_chain(int length, int fan_out)
     }
 }
 
-static void bounds_includes(void **state)
+static void bounds_includes(void **)
 {
-    (void)state;
     write_include_chain(CONFIG_DEPTH_MAX, 1);
     load_clean(BASE "Include 1");
     write_include_chain(CONFIG_DEPTH_MAX + 1, 1);
@@ -585,7 +568,7 @@ static void write_source(FILE *file, unsigned index)
     fprintf(file, "Source 10.0.1.%u\n", index);
 }
 
-static void bounds_every_list(void **state)
+static void bounds_every_list(void **)
 {
     static const struct {
         const char *head;
@@ -600,7 +583,6 @@ static void bounds_every_list(void **state)
         {BASE, write_source, CONFIG_SOURCES_MAX, "more than 64 Source addresses"},
     };
 
-    (void)state;
     for (size_t i = 0; i < ARRAY_SIZE(lists); i++) {
         load_repeated(lists[i].head, lists[i].write_item, lists[i].most);
         assert_string_equal(messages, "");
@@ -609,9 +591,8 @@ static void bounds_every_list(void **state)
     }
 }
 
-static void caps_the_messages(void **state)
+static void caps_the_messages(void **)
 {
-    (void)state;
     load_repeated("Service s\nListen :80\n", write_director, 70);
     assert_non_null(config);
     assert_int_equal(message_count(), REPORT_MESSAGES_MAX + 1);
@@ -632,12 +613,11 @@ static void assert_set(const char *target, const char *key, const char *value, i
     assert_int_equal(changed.backend, backend);
 }
 
-static void sets_live_values(void **state)
+static void sets_live_values(void **)
 {
     const struct service_config *second =
         load_clean(BASE "Service t\nSortListen :81\nMultiMax 1\nSorter r\nDirector a [::2]:1") + 1;
 
-    (void)state;
     assert_set("conductor", "maxconnection", "7", -1, -1);
     assert_set("t", "MaxConnection", "0", 1, -1);
     assert_set("t", "AbandonOnClose", "yes", 1, -1);
@@ -651,7 +631,7 @@ static void sets_live_values(void **state)
     assert_int_equal(second->sorters[0].multimax, 4);
 }
 
-static void a_refused_set_changes_nothing(void **state)
+static void a_refused_set_changes_nothing(void **)
 {
     static const char *const refusals[][4] = {
         {"s", "MultiMax", "5", "use the target SERVICE/BACKEND, as in s/a"},
@@ -669,7 +649,6 @@ static void a_refused_set_changes_nothing(void **state)
     };
     const struct service_config *service = load_clean(BASE);
 
-    (void)state;
     for (size_t i = 0; i < ARRAY_SIZE(refusals); i++) {
         struct config_target changed;
         AUTO_FREE char *fault =
@@ -695,7 +674,7 @@ static void assert_prints(const char *expected)
     assert_string_equal(text, expected);
 }
 
-static void prints_what_differs_from_the_defaults(void **state)
+static void prints_what_differs_from_the_defaults(void **)
 {
     static const char tidy[] = "MaxConnection 9\nAutoResume no\nHttp :9100\nControlGroup ops\n\n"
                                "Service s\n"
@@ -713,7 +692,6 @@ static void prints_what_differs_from_the_defaults(void **state)
                                "        Source fd00::8\n"
                                "    Sorter r MultiMax 1\n";
 
-    (void)state;
     load_clean(tidy);
     assert_prints(tidy);
     load_clean("http OFF\nservice s\nlisten :80\nqueuetimeout 0.5m\nDirector a 10.0.0.1:80\n"
@@ -721,7 +699,7 @@ static void prints_what_differs_from_the_defaults(void **state)
     assert_prints("Service s\n    Listen :80\n    Director a 10.0.0.1:80 MultiMax 3\n");
 }
 
-static void rejects_bad_operator_keys(void **state)
+static void rejects_bad_operator_keys(void **)
 {
     static const struct example examples[] = {
         {"Http 9100\n" BASE, "f:1: error: Http: '9100' is not an address"},
@@ -729,13 +707,11 @@ static void rejects_bad_operator_keys(void **state)
         {"ControlGroup a/b\n" BASE, "'a/b' is not the name of a group"},
     };
 
-    (void)state;
     check_examples(examples, ARRAY_SIZE(examples));
 }
 
-static void reads_values_back(void **state)
+static void reads_values_back(void **)
 {
-    (void)state;
     load_clean("MaxConnection 7\n" BASE);
     AUTO_FREE char *conductors = config_value(config, "conductor", "maxconnection");
     AUTO_FREE char *services = config_value(config, "s", "MaxConnection");
@@ -749,9 +725,8 @@ static void reads_values_back(void **state)
     assert_null(config_key_name("multi"));
 }
 
-static void adds_and_removes_backends(void **state)
+static void adds_and_removes_backends(void **)
 {
-    (void)state;
     load_clean(HEAD "Source 10.0.0.9 fd00::9\nDirector a 10.0.0.1:80\n");
     assert_null(config_add_backend(config, "s/b", false, "[fd00::1]:80"));
     assert_null(config_add_backend(config, "s/c", false, "10.0.0.3:80 multimax 4 Source 10.0.0.8"));
@@ -764,7 +739,7 @@ static void adds_and_removes_backends(void **state)
                   "        Source 10.0.0.8\n    Sorter q MultiMax 3\n");
 }
 
-static void a_refused_add_or_remove_changes_nothing(void **state)
+static void a_refused_add_or_remove_changes_nothing(void **)
 {
     static const char text[] = "Service s\n    SortListen :80\n    MultiMax 1\n"
                                "    Source 10.0.0.9\n    Director a 10.0.0.1:80\n    Sorter r\n";
@@ -786,7 +761,6 @@ static void a_refused_add_or_remove_changes_nothing(void **state)
         {"s", NULL, "only a backend"},
     };
 
-    (void)state;
     load_clean(text);
     for (size_t i = 0; i < ARRAY_SIZE(refusals); i++) {
         const char *const *row = refusals[i];
@@ -798,14 +772,13 @@ static void a_refused_add_or_remove_changes_nothing(void **state)
     }
 }
 
-static void reads_host_names_and_unix_sockets(void **state)
+static void reads_host_names_and_unix_sockets(void **)
 {
     const struct backend_config *directors =
         load_clean(HEAD "Source 10.0.0.8 fd00::8\nDirector a DB.example.com:80\n"
                         "Director b unix:/run/b.sock\nDirector c /run/c.sock\n")
             ->directors;
 
-    (void)state;
     assert_ptr_equal(directors[0].host, intern("db.example.com"));
     assert_int_equal(ntohs(directors[0].endpoint.port), 80);
     assert_int_equal(directors[0].source_count, 2);
@@ -814,7 +787,7 @@ static void reads_host_names_and_unix_sockets(void **state)
     assert_string_equal(config_backend_text(&directors[2]).text, "unix:/run/c.sock");
 }
 
-static void reads_values_of_no_word_and_of_several(void **state)
+static void reads_values_of_no_word_and_of_several(void **)
 {
     const struct service_config *service = load_clean(
         HEAD "FairShare\nIdleTimeout 1m 5s\nBalance Source\n"
@@ -823,7 +796,6 @@ static void reads_values_of_no_word_and_of_several(void **state)
     const struct backend_config *a = &service->directors[0];
     const struct backend_config *b = &service->directors[1];
 
-    (void)state;
     assert_true(service->fair_share && service->balance == BALANCE_SOURCE);
     assert_true(service->idle_timeout.most == 60000 && service->idle_timeout.least == 5000);
     assert_true(a->multimax_least == 2 && a->multimax == 40 && a->spill && a->weight == 3);
@@ -832,14 +804,13 @@ static void reads_values_of_no_word_and_of_several(void **state)
     assert_true(b->backup && !b->spill && b->check.kind == CHECK_TCP && !b->multimax_least);
 }
 
-static void ranks_priorities_by_their_numbers(void **state)
+static void ranks_priorities_by_their_numbers(void **)
 {
     const struct service_config *service =
         load_clean(BASE "Priority 50 10.0.0.0/8 ::/0\nPriority 7 10.1.0.0/16 90 10.2.0.0/16\n"
                         "Priority 50 10.0.0.0/8 10.3.0.0/16\n");
     static const uint32_t levels[] = {1, 1, 0, 2, 1};
 
-    (void)state;
     assert_int_equal(service->priority_count, ARRAY_SIZE(levels));
     for (size_t i = 0; i < ARRAY_SIZE(levels); i++)
         assert_int_equal(service->priorities[i].level, levels[i]);
@@ -863,9 +834,8 @@ static void load_prefixes(const char *key, unsigned count, unsigned numbers)
     load(text);
 }
 
-static void bounds_priorities_and_proxies(void **state)
+static void bounds_priorities_and_proxies(void **)
 {
-    (void)state;
     load_prefixes("Priority", CONFIG_PREFIXES_MAX, CONFIG_PRIORITIES_MAX);
     assert_string_equal(messages, "");
     load_prefixes("Priority", CONFIG_PREFIXES_MAX + 1, 1);
@@ -876,14 +846,13 @@ static void bounds_priorities_and_proxies(void **state)
     assert_only_message("f:1029: error: AcceptProxy: more than 1024 prefixes");
 }
 
-static void sorters_inherit_only_what_fits_them(void **state)
+static void sorters_inherit_only_what_fits_them(void **)
 {
     const struct service_config *service =
         load_clean("Service s\nListen :80\nSortListen :81\nMultiMax auto 2 8\nCheck tcp\nAgent 9\n"
                    "Director a 10.0.0.1:80\nDirector b 10.0.0.2:80\n"
                    "Sorter budget\nSorter far 10.0.0.3:80\n");
 
-    (void)state;
     assert_int_equal(service->sorters[1].multimax, 8);
     assert_int_equal(service->sorters[1].multimax_least, 0);
     assert_int_equal(service->sorters[1].check.kind, CHECK_TCP);
@@ -891,7 +860,7 @@ static void sorters_inherit_only_what_fits_them(void **state)
     assert_int_equal(service->sorters[0].agent_port, 0);
 }
 
-static void rejects_bad_scheduling_keys(void **state)
+static void rejects_bad_scheduling_keys(void **)
 {
     static const struct example examples[] = {
         {BASE "MultiMax auto 5", "auto takes two numbers"},
@@ -919,7 +888,6 @@ static void rejects_bad_scheduling_keys(void **state)
         {"MaxConnection 5\n" BASE "Reserve 6", "f:1: error: the services Reserve 6 places"},
     };
 
-    (void)state;
     check_examples(examples, ARRAY_SIZE(examples));
 }
 
@@ -933,7 +901,7 @@ static void rejects_bad_scheduling_keys(void **state)
     "MaxConnection " #connections "\n" OTHER(x, 1, 5, "Reserve 5") OTHER(y, 2, 10, "Reserve 10")   \
         OTHER(z, 3, 20, "Reserve 20")
 
-static void warns_of_unsound_limits_and_idle_keys(void **state)
+static void warns_of_unsound_limits_and_idle_keys(void **)
 {
     static const struct example examples[] = {
         {SHOP(29, 30, 10), "f:4: warning: MaxConnection 29 is below the 30 slots"},
@@ -957,11 +925,10 @@ static void warns_of_unsound_limits_and_idle_keys(void **state)
         {BASE "Backup", "every director of service s is a Backup"},
     };
 
-    (void)state;
     check_examples(examples, ARRAY_SIZE(examples));
 }
 
-static void says_nothing_of_sound_limits(void **state)
+static void says_nothing_of_sound_limits(void **)
 {
     static const char *const texts[] = {
         SHOP(60, 30, 10),
@@ -979,14 +946,13 @@ static void says_nothing_of_sound_limits(void **state)
         "Service s\nListen :80\nTotalMultiMax 5\nDirector a 10.0.0.1:80",
     };
 
-    (void)state;
     for (size_t i = 0; i < ARRAY_SIZE(texts); i++)
         load_clean(texts[i]);
 }
 
 static char *try_set(const char *target, const char *key, const char *value)
 {
-    return config_set(config, target, key, value, &(struct config_target){0});
+    return config_set(config, target, key, value, &(struct config_target){});
 }
 
 static void assert_value(const char *target, const char *key, const char *expected)
@@ -996,7 +962,7 @@ static void assert_value(const char *target, const char *key, const char *expect
     assert_string_equal(value, expected);
 }
 
-static void scheduling_keys_are_set_printed_and_read_again(void **state)
+static void scheduling_keys_are_set_printed_and_read_again(void **)
 {
     static const char *const changes[][3] = {
         {"s", "Priority", "1 10.0.0.0/8 10.1.0.0/16 2 ::/0"},
@@ -1018,7 +984,6 @@ static void scheduling_keys_are_set_printed_and_read_again(void **state)
     size_t size;
     FILE *out = open_memstream(&text, &size);
 
-    (void)state;
     load_clean(HEAD "Priority 9 ::1\nCheck tcp\nCheckPort 9\nAgent 9\nDirector a db:80\n");
     for (size_t i = 0; i < ARRAY_SIZE(changes); i++)
         assert_null(try_set(changes[i][0], changes[i][1], changes[i][2]));
@@ -1032,7 +997,7 @@ static void scheduling_keys_are_set_printed_and_read_again(void **state)
     assert_int_equal(config->services[0].priority_count, 0);
 }
 
-static void live_changes_meet_the_files_rules(void **state)
+static void live_changes_meet_the_files_rules(void **)
 {
     static const char *const refused[][4] = {
         {"s", "Reserve", "10", "more than the conductor's MaxConnection 9"},
@@ -1047,7 +1012,6 @@ static void live_changes_meet_the_files_rules(void **state)
         {"s/a", "AgentSend", "a#b", "may hold only"},
     };
 
-    (void)state;
     load_clean("MaxConnection 9\n" BASE "Spill\nReserve 4\nPriority 3 ::1\n");
     for (size_t i = 0; i < ARRAY_SIZE(refused); i++) {
         AUTO_FREE char *before = config_value(config, refused[i][0], refused[i][1]);
@@ -1062,14 +1026,13 @@ static void live_changes_meet_the_files_rules(void **state)
 #define GUARD "Service g\nGuard :5432\nMaxConnection 9\n"
 #define UDP "Service u\nListen udp :53\nMultiMax 1\n"
 
-static void a_protocol_holds_for_the_addresses_after_it(void **state)
+static void a_protocol_holds_for_the_addresses_after_it(void **)
 {
     const struct service_config *service = load_clean(
         "Http :54\nService s\nListen :53 UDP :53 10.0.0.9:54 tcp :55\nSortListen udp :55\n"
         "MultiMax 1\nSessionTimeout 2s\nReplies 0\nCheck dns _a.example.\n"
         "Director a 10.0.0.1:53\nDirector b 10.0.0.2:53 Check dns backup Weight 2\nSorter r\n");
 
-    (void)state;
     assert_int_equal(service->session_timeout, 2000);
     assert_int_equal(service->replies, 0);
     assert_int_equal(service->directors[0].check.kind, CHECK_DNS);
@@ -1082,7 +1045,7 @@ static void a_protocol_holds_for_the_addresses_after_it(void **state)
         "    Sorter r Check none\n");
 }
 
-static void rejects_what_udp_cannot_carry(void **state)
+static void rejects_what_udp_cannot_carry(void **)
 {
     static const struct example examples[] = {
         {BASE "Listen udp\n", "f:5: error: udp needs an address after it"},
@@ -1101,7 +1064,6 @@ static void rejects_what_udp_cannot_carry(void **state)
         {HEAD "Director a /run/a Check dns .\n", "takes no Check dns"},
     };
 
-    (void)state;
     check_examples(examples, ARRAY_SIZE(examples));
     load_clean(UDP "Director a 10.0.0.1:53\n");
     AUTO_FREE char *added = config_add_backend(config, "u/b", false, "/run/b");
@@ -1114,7 +1076,7 @@ static void rejects_what_udp_cannot_carry(void **state)
     assert_value("u", "AcceptProxy", "none");
 }
 
-static void a_guard_stands_in_place_of_listeners_and_backends(void **state)
+static void a_guard_stands_in_place_of_listeners_and_backends(void **)
 {
     static const char printed[] =
         "Service g\n    Guard :5432\n    Guard [fd00::1]:80\n"
@@ -1122,7 +1084,6 @@ static void a_guard_stands_in_place_of_listeners_and_backends(void **state)
         "    Deny 10.0.0.0/8\n";
     const struct service_config *guard = load_clean(printed);
 
-    (void)state;
     assert_int_equal(guard->guard_count, 2);
     assert_int_equal(guard->listen_count + guard->director_count, 0);
     assert_prints(printed);
@@ -1138,7 +1099,7 @@ static void a_guard_stands_in_place_of_listeners_and_backends(void **state)
     load_clean(GUARD "Service u\nListen udp :5432\nDirector a 127.0.0.2:53 MultiMax 1\n");
 }
 
-static void rejects_what_a_guard_cannot_do(void **state)
+static void rejects_what_a_guard_cannot_do(void **)
 {
     static const struct example examples[] = {
         {GUARD "Listen :80\n", "f:4: error: service g is a guard, so takes no Listen"},
@@ -1156,16 +1117,14 @@ static void rejects_what_a_guard_cannot_do(void **state)
         {"MaxConnection 9\n" GUARD "Service h\nGuard :81\nMaxConnection 1\n", "lock out h"},
     };
 
-    (void)state;
     check_examples(examples, ARRAY_SIZE(examples));
 }
 
-static void set_replaces_the_allowed_or_the_denied(void **state)
+static void set_replaces_the_allowed_or_the_denied(void **)
 {
     const struct service_config *service =
         load_clean(BASE "Allow 10.0.0.0/8\nDeny 10.1.0.0/16 ::1\n");
 
-    (void)state;
     assert_null(try_set("s", "Deny", "10.2.0.0/16 10.3.0.1 10.2.0.0/16"));
     AUTO_FREE char *both = try_set("s", "Allow", "::2 10.3.0.1");
     AUTO_FREE char *bad = try_set("s", "Deny", "::2 10.0.0.1/8");
@@ -1181,9 +1140,8 @@ static void set_replaces_the_allowed_or_the_denied(void **state)
     assert_int_equal(service->access_rule_count, 2);
 }
 
-static void set_keeps_within_the_most_prefixes(void **state)
+static void set_keeps_within_the_most_prefixes(void **)
 {
-    (void)state;
     load_repeated(BASE, write_deny, CONFIG_ACCESS_RULES_MAX);
     AUTO_FREE char *fault = try_set("s", "Allow", "192.0.2.1");
 
@@ -1197,13 +1155,12 @@ static void set_keeps_within_the_most_prefixes(void **state)
     "Fleet shop https://etcd.example:2379 http://[fd00::1]:2379\nFleetMember gw/1\n"               \
     "FleetTrust /ca.pem\nFleetCertificate /me.pem\nFleetKey /me.key\n"
 
-static void a_reload_keeps_what_needs_a_restart(void **state)
+static void a_reload_keeps_what_needs_a_restart(void **)
 {
     AUTO_FREE char *said = NULL;
     size_t size;
     FILE *out = open_memstream(&said, &size);
 
-    (void)state;
     load_clean(FIXED_KEYS BASE);
     struct config running = *config;
 
@@ -1220,7 +1177,7 @@ static void a_reload_keeps_what_needs_a_restart(void **state)
                   "    Director a 10.0.0.1:80\n");
 }
 
-static void rejects_bad_conductor_keys(void **state)
+static void rejects_bad_conductor_keys(void **)
 {
     static const struct example examples[] = {
         {"Pool sctp 1 2 1\n" BASE, "is not tcp|udp MIN MAX STEP"},
@@ -1250,19 +1207,17 @@ static void rejects_bad_conductor_keys(void **state)
 #define FOUR_URLS " http://a:1 http://a:2 http://a:3 http://a:4"
 #define MOST_URLS FOUR_URLS FOUR_URLS FOUR_URLS FOUR_URLS
 
-    (void)state;
     check_examples(examples, ARRAY_SIZE(examples));
     load_clean("Fleet f" MOST_URLS "\n" BASE);
     load("Fleet f" MOST_URLS " http://a:5\n" BASE);
     assert_only_message("more than 16 URLs");
 }
 
-static void warns_of_more_workers_than_cpus(void **state)
+static void warns_of_more_workers_than_cpus(void **)
 {
     cpu_set_t all;
-    cpu_set_t one = {0};
+    cpu_set_t one = {};
 
-    (void)state;
     assert_int_equal(sched_getaffinity(0, sizeof(all), &all), 0);
     CPU_SET((size_t)sched_getcpu(), &one);
     assert_int_equal(sched_setaffinity(0, sizeof(one), &one), 0);

@@ -136,7 +136,7 @@ static void assert_answer(const char *request, const char *part)
     assert_contains(next_line(fd), part);
 }
 
-static void passes_requests_to_the_conductor(void **state)
+static void passes_requests_to_the_conductor(void **)
 {
     static const char *const dialogue[][2] = {
         {"{\"value\":12,\"key\":\"MaxQueue\",\"target\":\"s\",\"command\":\"set\"}", "true}"},
@@ -153,7 +153,6 @@ static void passes_requests_to_the_conductor(void **state)
          "{\"ok\":false,\"error\":\"no service \\\\x1b\\\"\\\\xc3\\\\xa9\"}"},
     };
 
-    (void)state;
     for (size_t i = 0; i < ARRAY_SIZE(dialogue); i++)
         assert_answer(dialogue[i][0], dialogue[i][1]);
 }
@@ -217,10 +216,9 @@ static void status_and_metrics_tell_the_same_figures(void **state)
     }
 }
 
-static void a_brief_status_leaves_out_the_backends_defaults(void **state)
+static void a_brief_status_leaves_out_the_backends_defaults(void **)
 {
-    (void)state;
-    assert_null(config_set(remote.config, "s/a", "Weight", "2", &(struct config_target){0}));
+    assert_null(config_set(remote.config, "s/a", "Weight", "2", &(struct config_target){}));
     assert_answer("{\"command\":\"status\"}", "\"multimax\":6,\"weight\":1,\"backup\":false");
     assert_answer("{\"command\":\"status\",\"brief\":true}",
                   "\"multimax\":4,\"weight\":2,\"running\"");
@@ -228,12 +226,11 @@ static void a_brief_status_leaves_out_the_backends_defaults(void **state)
     assert_answer("{\"command\":\"status\",\"brief\":true}", "\"relayed\":{},");
 }
 
-static void written_json_is_what_jansson_would_write(void **state)
+static void written_json_is_what_jansson_would_write(void **)
 {
     static const char *const texts[] = {"", "a\"[,:\\", "\x1b\x7f\n", "caf\xc3\xa9", "caf\xe9"};
-    struct json_writer writer = {0};
+    struct json_writer writer = {};
 
-    (void)state;
     write_open(&writer, NULL, '{');
     write_open(&writer, "texts", '[');
     for (size_t i = 0; i < ARRAY_SIZE(texts); i++)
@@ -254,13 +251,12 @@ static void written_json_is_what_jansson_would_write(void **state)
     assert_string_equal(indented, expected);
 }
 
-static void health_fails_for_a_stall_and_for_a_drain(void **state)
+static void health_fails_for_a_stall_and_for_a_drain(void **)
 {
     AUTO_FREE char *text = NULL;
     size_t size;
     FILE *out = open_memstream(&text, &size);
 
-    (void)state;
     assert_int_equal(page_print(&remote, "/healthz", NULL, out).code, 200);
     remote.draining = true;
     assert_int_equal(page_print(&remote, "/healthz", NULL, out).code, 503);
@@ -281,11 +277,10 @@ static mode_t socket_mode(void)
     return status.st_mode & 0777;
 }
 
-static void a_failed_reload_changes_nothing(void **state)
+static void a_failed_reload_changes_nothing(void **)
 {
     AUTO_FREE char *shared = must_format("ControlGroup %s\n" SERVICE, getgrgid(getegid())->gr_name);
 
-    (void)state;
     scratch_write("f", "Servce s\n");
     assert_answer(RELOAD, "{\"ok\":false,\"messages\":[\"f:1: error: unknown key");
     scratch_write("f", "ControlGroup no-such-group\n" SERVICE);
@@ -300,11 +295,10 @@ static void a_failed_reload_changes_nothing(void **state)
     assert_int_equal(socket_mode(), 0660);
 }
 
-static void a_successor_answers_those_who_came_meanwhile(void **state)
+static void a_successor_answers_those_who_came_meanwhile(void **)
 {
     struct front_sockets inherited = {dup(front_sockets(front).control), -1};
 
-    (void)state;
     front_close(front, true);
     AUTO_CLOSE int fd = connected(new_socket());
 
@@ -338,14 +332,13 @@ static json_int_t next_number(int fd, const char *key)
     return number;
 }
 
-static void a_slow_subscriber_is_told_how_much_it_lost(void **state)
+static void a_slow_subscriber_is_told_how_much_it_lost(void **)
 {
     const json_int_t total = 50000;
     AUTO_CLOSE int fd = subscriber();
     json_int_t seen = 0;
     const char *line;
 
-    (void)state;
     for (json_int_t i = 0; i < total; i++)
         publish((uint64_t)i);
     front_publish_gap(front, 9);
@@ -359,12 +352,11 @@ static void a_slow_subscriber_is_told_how_much_it_lost(void **state)
     assert_int_equal(next_number(fd, "time_ms"), 77);
 }
 
-static void subscribers_are_bounded_and_noticed_when_they_leave(void **state)
+static void subscribers_are_bounded_and_noticed_when_they_leave(void **)
 {
     time_t deadline = time(NULL) + DEADLINE_SECONDS;
     int fds[CONTROL_SUBSCRIBERS_MAX];
 
-    (void)state;
     for (size_t i = 0; i < ARRAY_SIZE(fds); i++)
         fds[i] = subscriber();
     assert_true(remote.subscribed);
@@ -378,7 +370,7 @@ static void subscribers_are_bounded_and_noticed_when_they_leave(void **state)
     assert_false(remote.subscribed);
 }
 
-static void bad_requests_reach_no_handler(void **state)
+static void bad_requests_reach_no_handler(void **)
 {
     static const char *const requests[][2] = {
         {"status", "invalid JSON at byte"},
@@ -404,7 +396,6 @@ static void bad_requests_reach_no_handler(void **state)
         {"[\"\\\"\",[[[[[[[[]]]]]]]]]", "nested more than 8 deep"},
     };
 
-    (void)state;
     for (size_t i = 0; i < ARRAY_SIZE(requests); i++) {
         assert_answer(requests[i][0], "{\"ok\":false,\"error\":");
         assert_answer(requests[i][0], requests[i][1]);
@@ -412,12 +403,11 @@ static void bad_requests_reach_no_handler(void **state)
     assert_int_equal(remote.calls, 0);
 }
 
-static void the_socket_is_private_and_replaces_only_a_socket(void **state)
+static void the_socket_is_private_and_replaces_only_a_socket(void **)
 {
     struct sockaddr_un address;
     AUTO_CLOSE int stale = new_socket();
 
-    (void)state;
     front_close(front, false);
     assert_int_equal(access("socket", F_OK), -1);
     control_address("socket", &address);
@@ -430,11 +420,10 @@ static void the_socket_is_private_and_replaces_only_a_socket(void **state)
     assert_int_equal(access("file", F_OK), 0);
 }
 
-static void reads_lines_however_they_arrive(void **state)
+static void reads_lines_however_they_arrive(void **)
 {
     AUTO_CLOSE int fd = connected(new_socket());
 
-    (void)state;
     say(fd, "\r\n\n{\"command\":");
     turn(10);
     say(fd, "\"enable\",\"target\":\"s\"}\r\n \n" ENABLE "\n" ENABLE);
@@ -443,12 +432,11 @@ static void reads_lines_however_they_arrive(void **state)
     expect_end(fd);
 }
 
-static void bounds_a_line(void **state)
+static void bounds_a_line(void **)
 {
     AUTO_CLOSE int fd = connected(new_socket());
     AUTO_FREE char *longest = must_format("%*s\n", CONTROL_LINE_MAX - 1, ENABLE);
 
-    (void)state;
     say(fd, longest);
     expect(fd, OK);
     say(fd, " ");
@@ -458,7 +446,7 @@ static void bounds_a_line(void **state)
     assert_int_equal(remote.calls, 1);
 }
 
-static void stops_reading_from_a_client_that_does_not_read(void **state)
+static void stops_reading_from_a_client_that_does_not_read(void **)
 {
     const unsigned requests = 1000;
     AUTO_CLOSE int fd = connected(new_socket());
@@ -466,7 +454,6 @@ static void stops_reading_from_a_client_that_does_not_read(void **state)
     size_t size;
     FILE *out = open_memstream(&all, &size);
 
-    (void)state;
     for (unsigned i = 0; i < requests; i++)
         fputs("{\"command\":\"status\"}\n", out);
     fclose(out);
@@ -476,11 +463,10 @@ static void stops_reading_from_a_client_that_does_not_read(void **state)
     assert_answer(ENABLE, "true");
 }
 
-static void answers_one_pipelined_request_a_turn(void **state)
+static void answers_one_pipelined_request_a_turn(void **)
 {
     AUTO_CLOSE int fd = connected(new_socket());
 
-    (void)state;
     for (int i = 0; i < 100; i++)
         say(fd, ENABLE "\n");
     turn(10);
@@ -489,12 +475,11 @@ static void answers_one_pipelined_request_a_turn(void **state)
         expect(fd, OK);
 }
 
-static void survives_a_client_that_leaves_before_its_reply(void **state)
+static void survives_a_client_that_leaves_before_its_reply(void **)
 {
     int gone = connected(new_socket());
     AUTO_CLOSE int fd = connected(new_socket());
 
-    (void)state;
     say(gone, ENABLE "\n");
     close(gone);
     say(fd, ENABLE "\n");
@@ -502,11 +487,10 @@ static void survives_a_client_that_leaves_before_its_reply(void **state)
     assert_int_equal(remote.calls, 2);
 }
 
-static void idle_clients_make_way_at_the_limit(void **state)
+static void idle_clients_make_way_at_the_limit(void **)
 {
     int fds[CONTROL_CLIENTS_MAX + 1];
 
-    (void)state;
     for (size_t i = 0; i < ARRAY_SIZE(fds); i++) {
         fds[i] = connected(new_socket());
         say(fds[i], ENABLE "\n");
@@ -519,7 +503,7 @@ static void idle_clients_make_way_at_the_limit(void **state)
         close(fds[i]);
 }
 
-static void serves_without_spinning_when_descriptors_run_out(void **state)
+static void serves_without_spinning_when_descriptors_run_out(void **)
 {
     AUTO_CLOSE int first = connected(new_socket());
     AUTO_CLOSE int second = connected(new_socket());
@@ -527,7 +511,6 @@ static void serves_without_spinning_when_descriptors_run_out(void **state)
     struct rlimit limit;
     unsigned wakeups = 0;
 
-    (void)state;
     close(lowest_free);
     say(first, ENABLE "\n");
     say(second, ENABLE "\n");

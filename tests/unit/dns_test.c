@@ -24,9 +24,8 @@ static void assert_query(const char *name, const char *expected, size_t size)
     assert_memory_equal(query, expected, size);
 }
 
-static void a_query_asks_for_an_address(void **state)
+static void a_query_asks_for_an_address(void **)
 {
-    (void)state;
     assert_query("www.example", BYTES(WWW_QUERY));
     assert_query("www.example.", BYTES(WWW_QUERY));
     assert_query(".", BYTES("\x12\x34\x01\x00" ONE_QUESTION "\0\0\1\0\1"));
@@ -42,16 +41,15 @@ static int query_size(size_t name_size, size_t label_size)
     return dns_query_write(name, 0, query);
 }
 
-static void names_have_limits(void **state)
+static void names_have_limits(void **)
 {
-    (void)state;
     assert_int_equal(query_size(253, 63), DNS_QUERY_MAX);
     assert_int_equal(query_size(254, 63), -EINVAL);
     assert_int_equal(query_size(64, 64), -EINVAL);
     assert_int_equal(query_size(2, 0), -EINVAL);
 }
 
-static void answers(void **state)
+static void answers(void **)
 {
     static const char foreign[] = "the answer is not a DNS response to the query";
     static const char other[] = "the answer is to another question";
@@ -82,7 +80,6 @@ static void answers(void **state)
         {BYTES("\x12\x34\x81\x80" ONE_QUESTION "\3www\7example\0\0\x1c\0\1"), other},
     };
 
-    (void)state;
     for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
         const char *fault = dns_answer_fault(BYTES(WWW_QUERY), cases[i].bytes, cases[i].size);
 

@@ -87,7 +87,7 @@ char *remote_view(struct remote *remote, const char *service_or_null, struct vie
     if (view->service_count)
         return NULL;
     view_free(view);
-    *view = (struct view){0};
+    *view = (struct view){};
     return must_format("no service %s", service_or_null ? service_or_null : "at all");
 }
 
@@ -103,7 +103,7 @@ char *remote_connections(struct remote *remote, const struct connection_filter *
 {
     remote->calls++;
     remote->filter = *filter;
-    remote->client = filter->client ? *filter->client : (struct prefix){0};
+    remote->client = filter->client ? *filter->client : (struct prefix){};
     remote->killed = kill;
     page->cursor++;
     page->count = 1;
@@ -114,7 +114,7 @@ char *remote_connections(struct remote *remote, const struct connection_filter *
 char *remote_set(struct remote *remote, const char *target, const char *key, const char *value)
 {
     remote->calls++;
-    return config_set(remote->config, target, key, value, &(struct config_target){0});
+    return config_set(remote->config, target, key, value, &(struct config_target){});
 }
 
 char *remote_fleet_describe(struct remote *remote, const char *service_or_null, json_t *reply)
@@ -148,7 +148,7 @@ char *remote_fleet_result(struct remote *remote, uint64_t *awaited)
 char *remote_drain(struct remote *remote, const char *target)
 {
     remote->calls++;
-    return config_resolve(remote->config, target, &(struct config_target){0});
+    return config_resolve(remote->config, target, &(struct config_target){});
 }
 
 char *remote_enable(struct remote *remote, const char *target)

@@ -66,7 +66,7 @@ static void report(struct world *world, const char *phase, uint64_t milliseconds
                   phase, milliseconds, totals->transactions * 1000 / milliseconds,
                   totals->conflicts * 1000 / milliseconds, totals->events * 1000 / milliseconds,
                   totals->bytes / milliseconds);
-    world->totals = (struct sim_totals){0};
+    world->totals = (struct sim_totals){};
 }
 
 static void targets_add_up_to_the_pool_and_meet_wants_evenly(void **state)
@@ -122,7 +122,7 @@ static void a_hundred_gateways_follow_the_load(void **state)
     report(world, "load comes to one", took);
     assert_in_range(took, 0, PROMPT_MS);
     world_run(world, 3000);
-    world->totals = (struct sim_totals){0};
+    world->totals = (struct sim_totals){};
 
     world_set_clients(world, first, 0);
     world_set_clients(world, last, 2000);
@@ -135,7 +135,7 @@ static void a_hundred_gateways_follow_the_load(void **state)
     took = 1000 + world_run_until(world, NULL, 900);
     report(world, "it spreads over all", took);
     world_run(world, 3000);
-    world->totals = (struct sim_totals){0};
+    world->totals = (struct sim_totals){};
     assert_in_range(run_measured(world, 5000), 90, 100);
     report(world, "even overload", 5000);
 
@@ -182,7 +182,7 @@ static void a_limit_below_the_number_of_gateways_starves_nobody(void **state)
 
         world_run(world, 2000);
         load_all(world, 3);
-        world->totals = (struct sim_totals){0};
+        world->totals = (struct sim_totals){};
 
         uint64_t used = run_measured(world, 15000);
 
@@ -470,7 +470,7 @@ static void members_serve_on_through_a_loss_of_data(void **state)
     load_all(world, 5);
     world_run(world, 15000);
     world_wipe(world);
-    world->totals = (struct sim_totals){0};
+    world->totals = (struct sim_totals){};
     assert_in_range(run_measured(world, 7000), 99, 100);
     report(world, "150 lose etcd's data", 7000);
     assert_int_equal(world->audit.called, 0);

@@ -32,11 +32,10 @@ static bool send_syns(struct run *run, unsigned count, uint32_t cpu, bool alone,
     return run->follower.following;
 }
 
-static void lone_syns_are_followed_from_cpu_to_cpu(void **state)
+static void lone_syns_are_followed_from_cpu_to_cpu(void **)
 {
-    struct run run = {0};
+    struct run run = {};
 
-    (void)state;
     assert_false(send_syns(&run, 10, 3, true, NEAR_NS));
     assert_true(send_syns(&run, 1000, 3, true, NEAR_NS));
     assert_true(send_syns(&run, 1, 5, true, NEAR_NS));
@@ -46,11 +45,10 @@ static void lone_syns_are_followed_from_cpu_to_cpu(void **state)
     assert_int_equal(run.follower.cpu, 5);
 }
 
-static void crowded_scattered_or_rare_syns_are_not(void **state)
+static void crowded_scattered_or_rare_syns_are_not(void **)
 {
-    struct run run = {0};
+    struct run run = {};
 
-    (void)state;
     for (uint32_t i = 0; i < 1000; i++)
         send_syns(&run, 4, i % 2, true, NEAR_NS);
     for (uint32_t i = 0; i < 1000; i++)
@@ -64,15 +62,14 @@ static void crowded_scattered_or_rare_syns_are_not(void **state)
     assert_false(send_syns(&run, 4, 0, false, NEAR_NS));
 }
 
-static void a_busy_cpu_is_left_at_once_and_tried_ever_more_rarely(void **state)
+static void a_busy_cpu_is_left_at_once_and_tried_ever_more_rarely(void **)
 {
     const unsigned ten_minutes = 600000;
-    struct run run = {0};
+    struct run run = {};
 
-    (void)state;
     assert_true(send_syns(&run, 10000, 0, true, NEAR_NS));
     assert_false(send_syns(&run, 2, 0, true, 3000000));
-    run = (struct run){0};
+    run = (struct run){};
     send_syns(&run, ten_minutes, 0, true, 3000000);
     assert_in_range(run.followed, 10, 16);
     assert_in_range(run.waited_ns / ten_minutes, APART_NS, APART_NS + APART_NS / 100);

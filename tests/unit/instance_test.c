@@ -7,11 +7,10 @@
 #include "base/memory.h"
 #include "scratch.h"
 
-static void the_flag_beats_the_variable(void **state)
+static void the_flag_beats_the_variable(void **)
 {
     struct instance instance;
 
-    (void)state;
     unsetenv("XDG_RUNTIME_DIR");
     unsetenv("PENSTOCK_INSTANCE");
     assert_null(instance_init(&instance, NULL));
@@ -23,13 +22,12 @@ static void the_flag_beats_the_variable(void **state)
     assert_string_equal(instance.pin_directory, "/sys/fs/bpf/penstock/Blue-2_b");
 }
 
-static void rejects_names_that_are_no_file_names(void **state)
+static void rejects_names_that_are_no_file_names(void **)
 {
     static const char *const names[] = {"",    "a.b", "..",
                                         "a/b", "a b", "a123456789b123456789c123456789d12"};
     struct instance instance;
 
-    (void)state;
     for (size_t i = 0; i < ARRAY_SIZE(names); i++) {
         AUTO_FREE char *fault = instance_init(&instance, names[i]);
 
@@ -37,13 +35,12 @@ static void rejects_names_that_are_no_file_names(void **state)
     }
 }
 
-static void an_instance_has_one_owner(void **state)
+static void an_instance_has_one_owner(void **)
 {
     struct instance blue = {.name = "blue", .run_directory = "run"};
     struct instance green = {.name = "green", .run_directory = "run"};
     struct instance lost = {.name = "lost", .run_directory = "no/run"};
 
-    (void)state;
     assert_int_equal(instance_lock(&blue), 0);
     assert_int_equal(instance_lock(&blue), -EWOULDBLOCK);
     assert_int_equal(instance_lock(&green), 0);

@@ -47,11 +47,10 @@ static enum mode apply(struct run *run, struct load load, unsigned windows)
     return run->pace.mode;
 }
 
-static void the_mode_follows_the_load_up_and_down(void **state)
+static void the_mode_follows_the_load_up_and_down(void **)
 {
-    struct run run = {0};
+    struct run run = {};
 
-    (void)state;
     assert_int_equal(apply(&run, steady(19000), 20), MODE_SLEEP);
     assert_int_equal(apply(&run, steady(30000), 20), MODE_BATCH);
     assert_int_equal(apply(&run, steady(150000), 20), MODE_POLL);
@@ -60,11 +59,10 @@ static void the_mode_follows_the_load_up_and_down(void **state)
     assert_int_equal(run.changes, 4);
 }
 
-static void a_load_near_a_threshold_or_a_spike_changes_nothing(void **state)
+static void a_load_near_a_threshold_or_a_spike_changes_nothing(void **)
 {
-    struct run run = {0};
+    struct run run = {};
 
-    (void)state;
     apply(&run, steady(100), 5);
     apply(&run, steady(500000), 1);
     assert_int_equal(apply(&run, steady(100), 20), MODE_SLEEP);
@@ -75,7 +73,7 @@ static void a_load_near_a_threshold_or_a_spike_changes_nothing(void **state)
     assert_int_equal(run.changes, 1);
 }
 
-static void a_mode_that_does_not_pay_is_tried_ever_more_rarely(void **state)
+static void a_mode_that_does_not_pay_is_tried_ever_more_rarely(void **)
 {
     const struct {
         struct load load;
@@ -87,9 +85,8 @@ static void a_mode_that_does_not_pay_is_tried_ever_more_rarely(void **state)
         {{{0, 200000, 200000, 200000}, 100, 70}, MODE_POLL},
     };
 
-    (void)state;
     for (size_t i = 0; i < sizeof(cases) / sizeof(*cases); i++) {
-        struct run run = {0};
+        struct run run = {};
 
         apply(&run, cases[i].load, 3000);
         assert_in_range(run.windows_in[cases[i].shunned], 5, 30);
@@ -98,11 +95,10 @@ static void a_mode_that_does_not_pay_is_tried_ever_more_rarely(void **state)
     }
 }
 
-static void a_pinned_mode_stays_until_it_is_let_go(void **state)
+static void a_pinned_mode_stays_until_it_is_let_go(void **)
 {
     struct run run = {.pinned = MODE_POLL};
 
-    (void)state;
     assert_int_equal(apply(&run, steady(0), 20), MODE_POLL);
     run.pinned = MODE_SLEEP;
     assert_int_equal(apply(&run, steady(500000), 20), MODE_SLEEP);

@@ -22,13 +22,12 @@ static struct ticket *take(struct tickets *tickets, enum pool_kind kind)
     return ticket;
 }
 
-static void no_ticket_is_given_twice_or_freed_in_use(void **state)
+static void no_ticket_is_given_twice_or_freed_in_use(void **)
 {
-    struct ticket *held[HELD_MAX] = {0};
+    struct ticket *held[HELD_MAX] = {};
     unsigned short seed[3] = {1, 2, 3};
-    struct tickets tickets = {0};
+    struct tickets tickets = {};
 
-    (void)state;
     pools_open(&tickets, sizes);
     for (int step = 0; step < STEPS; step++) {
         struct ticket **slot = &held[nrand48(seed) % HELD_MAX];
@@ -55,12 +54,11 @@ static void no_ticket_is_given_twice_or_freed_in_use(void **state)
     pools_close(&tickets);
 }
 
-static void it_grows_by_a_step_and_one_old_ticket_keeps_only_its_chunk(void **state)
+static void it_grows_by_a_step_and_one_old_ticket_keeps_only_its_chunk(void **)
 {
     struct ticket *held[HELD_MAX];
-    struct tickets tickets = {0};
+    struct tickets tickets = {};
 
-    (void)state;
     pools_open(&tickets, sizes);
     for (uint32_t i = 0; i < HELD_MAX; i++) {
         held[i] = take(&tickets, POOL_TCP);
@@ -74,11 +72,10 @@ static void it_grows_by_a_step_and_one_old_ticket_keeps_only_its_chunk(void **st
     pools_close(&tickets);
 }
 
-static void ids_from_another_daemon_are_kept_from_new_tickets(void **state)
+static void ids_from_another_daemon_are_kept_from_new_tickets(void **)
 {
-    struct tickets tickets = {0};
+    struct tickets tickets = {};
 
-    (void)state;
     pools_open(&tickets, sizes);
     pool_take_id(&tickets, 4)->phase = PHASE_WAITING;
     pool_take_id(&tickets, 200)->phase = PHASE_WAITING;

@@ -21,12 +21,11 @@ static bool is_taken(const struct port_history *old, const struct syn_numbers *s
     return !(timed && lead < 0) && (later || (timed && lead > 0 && !needs_sequence));
 }
 
-static void every_syn_is_put_ahead(void **state)
+static void every_syn_is_put_ahead(void **)
 {
     static const uint32_t edges[] = {0, 1, TOP_BIT - 1, TOP_BIT, TOP_BIT + 1, UINT32_MAX};
     unsigned short seed[3] = {1, 2, 3};
 
-    (void)state;
     for (int i = 0; i < SYNS; i++) {
         struct port_pool pool = {.needs_sequence = i % 7 == 0};
         struct port_history old = {jrand48(seed), i % 3 ? jrand48(seed) : 0, true};
@@ -38,16 +37,15 @@ static void every_syn_is_put_ahead(void **state)
     }
 }
 
-static void ports_rest_while_fresh_ones_last(void **state)
+static void ports_rest_while_fresh_ones_last(void **)
 {
     static struct port_supply supply = {
         .claimed = {2000, 2001, 2002}, .claimed_count = 3, .exhausted = true};
     const struct address source = address_from_ipv4(1);
-    const struct syn_numbers syn = {0};
+    const struct syn_numbers syn = {};
     struct port_pool *pools = NULL;
     struct port_pool *pool = port_pool_for(&pools, &supply, &source, &(struct endpoint){.port = 1});
 
-    (void)state;
     supply.usable[2000] = supply.usable[2001] = supply.usable[2002] = true;
     port_pool_adopt(pool, 2001);
     assert_int_equal(port_pool_take(pool, &syn, 0).port, 2000);

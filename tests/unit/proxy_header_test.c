@@ -59,21 +59,19 @@ static void assert_both_ways(enum proxy_version version, const struct tuple *cli
     assert_reads(header, client);
 }
 
-static void ipv4(void **state)
+static void ipv4(void **)
 {
     struct tuple client = tuple_of("::ffff:192.0.2.1", "::ffff:198.51.100.7");
 
-    (void)state;
     assert_both_ways(PROXY_V1, &client, BYTES("PROXY TCP4 192.0.2.1 198.51.100.7 56324 443\r\n"));
     assert_both_ways(PROXY_V2, &client, BYTES(V2 "\x21\x11\0\x0c" V2_IPV4_BLOCK));
     assert_reads(BYTES(V2 "\x21\x11\0\x11" V2_IPV4_BLOCK "\x01\0\x02h2"), &client);
 }
 
-static void ipv6(void **state)
+static void ipv6(void **)
 {
     struct tuple client = tuple_of("2001:db8::1", "2001:db8::2");
 
-    (void)state;
     assert_both_ways(PROXY_V1, &client, BYTES("PROXY TCP6 2001:db8::1 2001:db8::2 56324 443\r\n"));
     assert_both_ways(PROXY_V2, &client,
                      BYTES(V2 "\x21\x21\0\x24" V2_IPV6("\1") V2_IPV6("\2") "\xdc\x04\x01\xbb"));
@@ -83,20 +81,18 @@ static void ipv6(void **state)
                      BYTES("PROXY TCP6 " LONGEST_IPV6 " " LONGEST_IPV6 " 65535 65535\r\n"));
 }
 
-static void mixed_families_go_as_ipv6(void **state)
+static void mixed_families_go_as_ipv6(void **)
 {
     struct tuple client = tuple_of("::ffff:192.0.2.1", "2001:db8::2");
 
-    (void)state;
     assert_both_ways(PROXY_V1, &client,
                      BYTES("PROXY TCP6 ::ffff:192.0.2.1 2001:db8::2 56324 443\r\n"));
 }
 
-static void headers_without_a_tcp_client(void **state)
+static void headers_without_a_tcp_client(void **)
 {
     char longest[PROXY_HEADER_READ_MAX] = V2 "\x21\x31\x0f\xf0";
 
-    (void)state;
     assert_both_ways(PROXY_V1, NULL, BYTES("PROXY UNKNOWN\r\n"));
     assert_both_ways(PROXY_V2, NULL, BYTES(V2 "\x20\0\0\0"));
     assert_reads(BYTES("PROXY UNKNOWN " LONGEST_IPV6 " " LONGEST_IPV6 " 65535 65535\r\n"), NULL);
@@ -107,7 +103,7 @@ static void headers_without_a_tcp_client(void **state)
     assert_reads((struct bytes){longest, sizeof(longest)}, NULL);
 }
 
-static void malformed_headers_change_nothing(void **state)
+static void malformed_headers_change_nothing(void **)
 {
     const struct bytes cases[] = {
         BYTES("G"),
@@ -139,7 +135,6 @@ static void malformed_headers_change_nothing(void **state)
         BYTES(V2 "\x21\x11\x0f\xf1"),
     };
 
-    (void)state;
     for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
         struct tuple client = untouched;
 

@@ -9,7 +9,7 @@
 #include "base/memory.h"
 #include "health/replies.h"
 
-static void each_line_changes_only_what_it_names(void **state)
+static void each_line_changes_only_what_it_names(void **)
 {
     static const struct {
         const char *line;
@@ -32,7 +32,6 @@ static void each_line_changes_only_what_it_names(void **state)
     };
     struct agent_advice advice = {.percent = 100};
 
-    (void)state;
     for (size_t i = 0; i < ARRAY_SIZE(lines); i++) {
         const struct agent_advice *after = &lines[i].after;
 
@@ -43,7 +42,7 @@ static void each_line_changes_only_what_it_names(void **state)
     }
 }
 
-static void status_lines(void **state)
+static void status_lines(void **)
 {
     static const struct {
         const char *line;
@@ -57,13 +56,12 @@ static void status_lines(void **state)
         {"SSH-2.0-OpenSSH", -1},
     };
 
-    (void)state;
     for (size_t i = 0; i < ARRAY_SIZE(lines); i++)
         if (http_reply_status(lines[i].line, strlen(lines[i].line)) != lines[i].status)
             fail_msg("wrong status for '%s'", lines[i].line);
 }
 
-static void replies_end_where_they_should(void **state)
+static void replies_end_where_they_should(void **)
 {
     static const struct {
         bool http;
@@ -79,9 +77,8 @@ static void replies_end_where_they_should(void **state)
         {true, "HTTP/1.1 100\n\nHTTP/1.1 103\r\nLink: a\r\n\r\nHTTP/1.1 503\r\n", "HTTP/1.1 503"},
     };
 
-    (void)state;
     for (size_t i = 0; i < ARRAY_SIZE(replies); i++) {
-        struct reply reply = {0};
+        struct reply reply = {};
         bool complete =
             reply_add(&reply, replies[i].http, replies[i].bytes, strlen(replies[i].bytes));
 

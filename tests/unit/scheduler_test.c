@@ -368,9 +368,8 @@ static void serve_waiters(struct world *world)
     }
 }
 
-static void agrees_with_the_model(void **state)
+static void agrees_with_the_model(void **)
 {
-    (void)state;
     for (unsigned seed = 1; seed <= SEEDS; seed++) {
         struct world world = {.seed = seed};
 
@@ -400,7 +399,7 @@ static void agrees_with_the_model(void **state)
                 outcomes[REFUSAL_QUEUE_FULL] && outcomes[REFUSAL_BACKEND_FAILED]);
 }
 
-static void a_paused_sorter_holds_up_only_its_own(void **state)
+static void a_paused_sorter_holds_up_only_its_own(void **)
 {
     struct sched_terms terms = {.limit = 5, .weight = 1, .percent = 100};
     struct sched_service service;
@@ -408,7 +407,6 @@ static void a_paused_sorter_holds_up_only_its_own(void **state)
     struct sched_backend sorter;
     struct sched_ticket tickets[4];
 
-    (void)state;
     sched_init(&service);
     group_add(&service.directors, &director, 0);
     group_add(&service.sorters, &sorter, 1);

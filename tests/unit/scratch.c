@@ -10,26 +10,21 @@
 
 static char *directory;
 
-int scratch_enter(void **state)
+int scratch_enter(void **)
 {
-    (void)state;
     directory = must_format("/tmp/penstock-test-XXXXXX");
     return mkdtemp(directory) ? chdir(directory) : -1;
 }
 
-static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *walk)
+static int remove_entry(const char *path, const struct stat *, int, struct FTW *)
 {
-    (void)status;
-    (void)type;
-    (void)walk;
     return remove(path);
 }
 
-int scratch_leave(void **state)
+int scratch_leave(void **)
 {
     int result = chdir("/") < 0 ? -1 : nftw(directory, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
 
-    (void)state;
     free(directory);
     return result;
 }

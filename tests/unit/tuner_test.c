@@ -50,7 +50,7 @@ static void follows_shifts(struct workload workload, unsigned settle)
     }
 }
 
-static void settles_within_30_seconds_and_follows_shifts(void **state)
+static void settles_within_30_seconds_and_follows_shifts(void **)
 {
     static const struct workload workloads[] = {
         {SHARP, .service_ms = 20},
@@ -64,14 +64,12 @@ static void settles_within_30_seconds_and_follows_shifts(void **state)
         {THRASHING, .service_ms = 20, .exponential = true},
     };
 
-    (void)state;
     for (size_t i = 0; i < ARRAY_SIZE(workloads); i++)
         follows_shifts(workloads[i], SETTLE_SECONDS);
 }
 
-static void takes_longer_when_completions_are_rare(void **state)
+static void takes_longer_when_completions_are_rare(void **)
 {
-    (void)state;
     follows_shifts((struct workload){THRASHING, .service_ms = 500}, 60);
     follows_shifts((struct workload){SHARP, .service_ms = 100, .exponential = true}, 60);
     simulation_start(&sim, (struct workload){THRASHING, 20, 500, .exponential = true}, 1, 1);
@@ -88,9 +86,8 @@ static void settle_at_20(struct workload workload)
     assert_in_range(sim.tuner.settled, 18, 40);
 }
 
-static void does_not_drift_up_a_plateau(void **state)
+static void does_not_drift_up_a_plateau(void **)
 {
-    (void)state;
     settle_at_20((struct workload){.shape = SHARP, .exponential = true});
     for (int minute = 0; minute < 30; minute++) {
         simulate(&sim, 60);
@@ -98,9 +95,8 @@ static void does_not_drift_up_a_plateau(void **state)
     }
 }
 
-static void backs_off_while_all_fail_and_recovers(void **state)
+static void backs_off_while_all_fail_and_recovers(void **)
 {
-    (void)state;
     settle_at_20((struct workload){.shape = THRASHING});
     sim.workload.fails = true;
     simulate(&sim, 10);
@@ -119,9 +115,8 @@ static void hang(bool answers)
         sim.jobs[i].deadline = sim.now + sim.workload.timeout_ms;
 }
 
-static void backs_off_while_all_time_out_unanswered(void **state)
+static void backs_off_while_all_time_out_unanswered(void **)
 {
-    (void)state;
     settle_at_20((struct workload){.shape = THRASHING});
     hang(false);
     simulate(&sim, 60);
@@ -129,9 +124,8 @@ static void backs_off_while_all_time_out_unanswered(void **state)
     assert_int_equal(sim.highest, 2);
 }
 
-static void does_not_climb_on_timeouts_that_are_answered(void **state)
+static void does_not_climb_on_timeouts_that_are_answered(void **)
 {
-    (void)state;
     for (unsigned moment = 1; moment <= 20; moment++) {
         settle_at_20((struct workload){.shape = THRASHING});
         simulate(&sim, moment);
@@ -145,17 +139,15 @@ static void does_not_climb_on_timeouts_that_are_answered(void **state)
     }
 }
 
-static void escapes_timeouts_that_its_own_limit_causes(void **state)
+static void escapes_timeouts_that_its_own_limit_causes(void **)
 {
-    (void)state;
     settle_at_20((struct workload){THRASHING, .timeout_ms = 200, .timeout_answers = true});
     sim.workload.knee = 3;
     assert_near_best(SETTLE_SECONDS);
 }
 
-static void stays_under_a_backend_that_refuses_the_excess(void **state)
+static void stays_under_a_backend_that_refuses_the_excess(void **)
 {
-    (void)state;
     simulation_start(&sim, (struct workload){SHARP, 100, 50, .refuses_past = 20}, 1, 1);
     simulate(&sim, SETTLE_SECONDS);
     for (int second = 0; second < 300; second++) {
@@ -164,9 +156,8 @@ static void stays_under_a_backend_that_refuses_the_excess(void **state)
     }
 }
 
-static void holds_still_without_demand(void **state)
+static void holds_still_without_demand(void **)
 {
-    (void)state;
     settle_at_20((struct workload){.shape = THRASHING});
     sim.workload.clients = 3;
     simulate(&sim, 5);
@@ -175,9 +166,8 @@ static void holds_still_without_demand(void **state)
     assert_in_range(sim.tuner.limit, 18, 23);
 }
 
-static void rises_only_until_nobody_waits(void **state)
+static void rises_only_until_nobody_waits(void **)
 {
-    (void)state;
     simulation_start(&sim, (struct workload){SHARP, 100, 50, .clients = 10}, 1, 1);
     simulate(&sim, SETTLE_SECONDS);
     simulate(&sim, 600);
@@ -185,9 +175,8 @@ static void rises_only_until_nobody_waits(void **state)
     assert_in_range(sim.tuner.limit, 10, 20);
 }
 
-static void ends_a_trial_when_the_traffic_stops(void **state)
+static void ends_a_trial_when_the_traffic_stops(void **)
 {
-    (void)state;
     settle_at_20((struct workload){.shape = THRASHING});
     for (int i = 0; i < 100000 && sim.tuner.limit == sim.tuner.settled; i++) {
         fill_slots(&sim);
@@ -201,9 +190,8 @@ static void ends_a_trial_when_the_traffic_stops(void **state)
     assert_int_equal(sim.tuner.limit, settled);
 }
 
-static void holds_still_for_long_lived_connections(void **state)
+static void holds_still_for_long_lived_connections(void **)
 {
-    (void)state;
     for (uint32_t least = 1; least <= 100; least *= 10) {
         simulation_start(&sim, (struct workload){SHARP, 200, 60000, .exponential = least > 1},
                          least, 1);
@@ -212,11 +200,10 @@ static void holds_still_for_long_lived_connections(void **state)
     }
 }
 
-static void keeps_to_a_range_that_changes(void **state)
+static void keeps_to_a_range_that_changes(void **)
 {
     static const uint32_t ranges[][3] = {{2, 10, 10}, {30, 40, 30}, {7, 7, 7}};
 
-    (void)state;
     settle_at_20((struct workload){.shape = THRASHING});
     for (size_t i = 0; i < ARRAY_SIZE(ranges); i++) {
         tuner_set_range(&sim.tuner, ranges[i][0], ranges[i][1], (uint64_t)sim.now);

@@ -10,7 +10,6 @@
 #include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>
-#include <stdbool.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/epoll.h>
@@ -335,9 +334,8 @@ static void run(struct worker *workers, unsigned threads, double seconds)
            (double)sum.failed, (double)sum.unanswered);
 }
 
-static void end_early(int signal)
+static void end_early(int)
 {
-    (void)signal;
     deadline = now_ns();
 }
 

@@ -1,6 +1,5 @@
 #include "backend_table.h"
 
-#include <stdbool.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -45,7 +44,7 @@ static void widen(struct table *table, size_t column, const char *text)
 
 static struct table measure(const json_t *directors, const json_t *sorters)
 {
-    struct table table = {0};
+    struct table table = {};
     int total = 0;
 
     for (size_t column = 0; column < COLUMN_COUNT; column++) {

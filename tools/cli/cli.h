@@ -1,7 +1,6 @@
 /* What the subcommands of penstock share. Each returns the exit status. */
 #pragma once
 
-#include <stdbool.h>
 #include <stddef.h>
 
 #include "base/instance.h"

@@ -82,7 +82,7 @@ static void print_table(const json_t *connections)
 {
     size_t count = json_array_size(connections);
     AUTO_FREE const void **rows = must_calloc(count + 1, sizeof(*rows));
-    int widths[ARRAY_SIZE(columns)] = {0};
+    int widths[ARRAY_SIZE(columns)] = {};
 
     for (size_t i = 0; i < count; i++)
         rows[i + 1] = json_array_get(connections, i);

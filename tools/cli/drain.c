@@ -45,7 +45,7 @@ static struct progress progress_of(const json_t *status, const char *target)
     AUTO_FREE char *copy = must_format("%s", target);
     char *backend = copy;
     const char *name = strsep(&backend, "/");
-    struct progress progress = {0};
+    struct progress progress = {};
 
     if (strcasecmp(target, "conductor") == 0)
         return (struct progress){.remaining = field_number(status, "open"),

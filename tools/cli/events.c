@@ -13,7 +13,7 @@
 static void print_time(json_int_t unix_ms)
 {
     time_t seconds = unix_ms / 1000;
-    struct tm local = {0};
+    struct tm local = {};
 
     localtime_r(&seconds, &local);
     printf("%02d:%02d:%02d.%03d ", local.tm_hour, local.tm_min, local.tm_sec,

@@ -187,13 +187,12 @@ static char *read_arguments(struct invocation *invocation, char **argv)
     return fault ? fault : instance_init(&call->instance, call->values[OPTION_INSTANCE]);
 }
 
-int main(int argc, char **argv)
+int main(int, char **argv)
 {
-    struct invocation invocation = {0};
+    struct invocation invocation = {};
     char *fault = read_arguments(&invocation, argv);
     int status = EXIT_SUCCESS;
 
-    (void)argc;
     if (fault)
         return arguments_misuse("penstock", fault);
     if (invocation.call.given[OPTION_HELP])

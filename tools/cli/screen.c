@@ -12,7 +12,7 @@
 #include "layout.h"
 
 #define EIGHTHS 8
-#define CONTROL(letter) ((letter)&0x1f)
+#define CONTROL(letter) ((letter) & 0x1f)
 
 static const struct {
     short colour; /* 0: the terminal's own */

@@ -1,8 +1,6 @@
 /* The terminal as a title, a footer and rows that scroll between them. */
 #pragma once
 
-#include <stdbool.h>
-
 /* Without colour, these are still told apart by weight. */
 enum tone {
     TONE_PLAIN,

@@ -30,8 +30,8 @@ static int fail_as_busy(const struct instance *instance, uint32_t open)
 int run_unload(const struct call *call)
 {
     const struct instance *instance = &call->instance;
-    struct unload_result unloaded = {0};
-    struct conductor_state released = {0};
+    struct unload_result unloaded = {};
+    struct conductor_state released = {};
 
     /* A stopped fleet member's last process resets the connections itself, and then tells etcd. */
     if (release_pipe_has_reader(instance))

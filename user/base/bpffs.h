@@ -1,8 +1,6 @@
 /* Finding a BPF file system that outlasts the process, since counts must survive a crash. */
 #pragma once
 
-#include <stdbool.h>
-
 #define BPFFS_PATH "/sys/fs/bpf"
 
 bool bpffs_holds(const char *path);

@@ -60,5 +60,5 @@ struct heap_node *heap_first(const struct heap *heap)
 void heap_free(struct heap *heap)
 {
     free(heap->nodes);
-    *heap = (struct heap){0};
+    *heap = (struct heap){};
 }

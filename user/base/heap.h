@@ -1,7 +1,6 @@
 /* An intrusive min-heap whose members can be moved or removed in O(log n). Zero is empty. */
 #pragma once
 
-#include <stdbool.h>
 #include <stdint.h>
 
 struct heap_node {

@@ -48,7 +48,7 @@ char *instance_init(struct instance *instance, const char *name)
     size_t length =
         (size_t)snprintf(instance->socket_path, PATH_MAX, "%s/%s.sock", directory, name);
 
-    if (length >= sizeof((struct sockaddr_un){0}.sun_path))
+    if (length >= sizeof((struct sockaddr_un){}.sun_path))
         return must_format("XDG_RUNTIME_DIR is too long for the path of a socket");
     snprintf(instance->name, sizeof(instance->name), "%s", name);
     snprintf(instance->run_directory, PATH_MAX, "%s", directory);
@@ -68,7 +68,7 @@ static int lock_fd = -1;
 int instance_lock(const struct instance *instance)
 {
     AUTO_FREE char *path = instance_file(instance, "lock");
-    struct stat locked = {0};
+    struct stat locked = {};
 
     if (mkdir(instance->run_directory, 0755) < 0 && errno != EEXIST)
         return -errno;

@@ -52,9 +52,8 @@ static void deliver(const char *text, size_t size, uint64_t dropped)
 
 static struct spool spool = SPOOL_INITIALIZER("log", deliver);
 
-static ssize_t enqueue(void *cookie, const char *text, size_t size)
+static ssize_t enqueue(void *, const char *text, size_t size)
 {
-    (void)cookie;
     spool_put(&spool, text, size);
     return (ssize_t)size;
 }

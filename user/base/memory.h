@@ -5,7 +5,7 @@
 
 #define ARRAY_SIZE(array) (sizeof(array) / sizeof((array)[0]))
 #define CONTAINER_OF(pointer, type, member)                                                        \
-    ((type *)(void *)((char *)(pointer)-offsetof(type, member)))
+    ((type *)(void *)((char *)(pointer) - offsetof(type, member)))
 
 #define AUTO_FREE __attribute__((cleanup(free_indirect)))
 #define AUTO_CLOSE __attribute__((cleanup(close_indirect)))

@@ -1,7 +1,6 @@
 #include "base/parcel.h"
 
 #include <errno.h>
-#include <stdalign.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -36,7 +35,7 @@ void parcel_close(struct parcel *parcel)
     if (parcel->records)
         fclose(parcel->records);
     free(parcel->descriptors);
-    *parcel = (struct parcel){0};
+    *parcel = (struct parcel){};
 }
 
 void parcel_put(struct parcel *parcel, const void *record, size_t size)
@@ -113,7 +112,7 @@ int parcel_receive(struct parcel *parcel, int socket)
 {
     struct envelope envelope;
 
-    *parcel = (struct parcel){0};
+    *parcel = (struct parcel){};
     do {
         envelope_init(&envelope, DESCRIPTORS_PER_MESSAGE);
         if (TEMP_FAILURE_RETRY(recvmsg(socket, &envelope.message, MSG_CMSG_CLOEXEC)) < 0)

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <pthread.h>
-#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -22,10 +21,10 @@ struct spool {
 };
 
 #define SPOOL_INITIALIZER(thread_name, function)                                                   \
-    {                                                                                              \
-        .name = (thread_name), .deliver = (function), .lock = PTHREAD_MUTEX_INITIALIZER,           \
-        .changed = PTHREAD_COND_INITIALIZER                                                        \
-    }
+    {.name = (thread_name),                                                                        \
+     .deliver = (function),                                                                        \
+     .lock = PTHREAD_MUTEX_INITIALIZER,                                                            \
+     .changed = PTHREAD_COND_INITIALIZER}
 
 /* Text may be put before this. The thread lasts as long as the process. Returns 0 or -errno. */
 int spool_start(struct spool *spool);

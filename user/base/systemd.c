@@ -43,9 +43,8 @@ int systemd_become_child(void)
 }
 
 /* Each message ends in a NUL. */
-static void deliver(const char *text, size_t size, uint64_t dropped)
+static void deliver(const char *text, size_t size, uint64_t)
 {
-    (void)dropped;
     for (size_t at = 0; at < size; at += strlen(text + at) + 1)
         sd_notify(false, text + at);
 }

@@ -43,7 +43,7 @@ void absorb_cut(struct ticket *ticket)
 static void finish(struct ticket *ticket)
 {
     if (ticket->pool)
-        port_pool_give(ticket->pool, ticket->port, (struct port_history){0}, now_of(ticket));
+        port_pool_give(ticket->pool, ticket->port, (struct port_history){}, now_of(ticket));
     hold_release(ticket);
 }
 

@@ -98,7 +98,7 @@ static void follow_tuner(struct backend *backend, uint64_t now)
     struct tuner *tuner = &backend->tuner;
 
     if (!is_tuned(backend))
-        *tuner = (struct tuner){0};
+        *tuner = (struct tuner){};
     else if (tuner->least != config->multimax_least || tuner->most != config->multimax)
         tuner_set_range(tuner, config->multimax_least, config->multimax, now);
     set_slots_on_trial(backend,

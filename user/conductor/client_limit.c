@@ -106,9 +106,8 @@ void client_limit_release(struct ticket *ticket)
     }
 }
 
-static void count_open(struct ticket *ticket, void *context)
+static void count_open(struct ticket *ticket, void *)
 {
-    (void)context;
     if (ticket_on_kernel_lane(ticket))
         order_patiently(ticket, ORDER_COUNT_FLOW);
     else if ((ticket->relay || ticket_is_session(ticket)) && ticket->phase != PHASE_GREETING &&

@@ -107,13 +107,12 @@ static void turn_away_waiters(struct service *service)
     }
 }
 
-static void on_stop_signal(evutil_socket_t fd, short what, void *context)
+static void on_stop_signal(evutil_socket_t fd, short, void *context)
 {
     struct loop *loop = context;
     struct conductor *conductor = loop->conductor;
     struct signalfd_siginfo signal;
 
-    (void)what;
     if (conductor->errand.loop || read(fd, &signal, sizeof(signal)) < 0)
         return;
     systemd_notify("STOPPING=1");
@@ -145,11 +144,10 @@ static void on_relays_ready(evutil_socket_t fd, short what, void *context)
 }
 
 /* The work of these two is done at every turn of the loop. */
-static void on_nudge(evutil_socket_t fd, short what, void *context)
+static void on_nudge(evutil_socket_t, short what, void *context)
 {
     struct loop *loop = context;
 
-    (void)fd;
     if (what & EV_TIMEOUT)
         loop->alarm_at = NEVER;
 }
@@ -232,7 +230,7 @@ static void run_errand(struct loop *loop)
     perch_leave(loop->conductor);
     errand->loop = loop;
     errand->run(errand->context);
-    *errand = (struct errand){0};
+    *errand = (struct errand){};
 }
 
 void conductor_serve(struct loop *loop)

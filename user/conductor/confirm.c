@@ -47,7 +47,7 @@ void confirm_conclude(struct ticket *ticket)
     if (ticket->closing->repeats >= SYN_FROM_REPEAT)
         confirm_send(ticket, -(SYN_LEAD + 1), FLAG_RST);
     if (ticket->pool)
-        port_pool_give(ticket->pool, ticket->port, (struct port_history){0}, conductor->now);
+        port_pool_give(ticket->pool, ticket->port, (struct port_history){}, conductor->now);
     /* A half-closed client was told nothing, and the host must reset it if it sends again. */
     if (!ticket->pool || ticket->ending == ENDING_HALF_CLOSED) {
         conductor->programs.order->flow.plan.back = ticket->closing->back;

@@ -172,9 +172,8 @@ void connections_cut(struct ticket *ticket, enum ending ending)
         admission_turn_away(ticket, ending);
 }
 
-static void cut_if_relayed(struct ticket *ticket, void *context)
+static void cut_if_relayed(struct ticket *ticket, void *)
 {
-    (void)context;
     if (ticket->phase == PHASE_ABSORBING && ticket->relay)
         closing_cut_short(ticket);
     else if (ticket_is_open(ticket) && !ticket_on_kernel_lane(ticket))

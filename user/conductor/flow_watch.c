@@ -124,7 +124,7 @@ void flow_watch_review(struct ticket *ticket)
 static struct port_history history_of(const struct flow *flow)
 {
     if (!flow || flow->state != FLOW_FINISHED || flow->marks & MARK_CLIENT_CLOSED_FIRST)
-        return (struct port_history){0};
+        return (struct port_history){};
     return (struct port_history){
         flipped(flow->client.fin, flow->plan.flips, FLIP_SEQUENCE),
         flow->fin_timestamp ? flipped(flow->fin_timestamp, flow->plan.flips, FLIP_TIMESTAMP) : 0,
@@ -222,7 +222,7 @@ bool flow_watch_give_up(struct ticket *ticket)
     inject_reset(&conductor->injector, &ticket->client, ordered_flow(ticket), false);
     /* At once: if the client is real, its next SYN is then a new arrival. */
     ticket_order(ticket, ORDER_FORGET);
-    port_pool_give(ticket->pool, ticket->port, (struct port_history){0}, conductor->now);
+    port_pool_give(ticket->pool, ticket->port, (struct port_history){}, conductor->now);
     ticket->pool = NULL;
     ticket_end(ticket, ENDING_UNANSWERED);
     return true;

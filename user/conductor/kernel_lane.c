@@ -123,7 +123,7 @@ struct port_grant kernel_lane_take_port(struct ticket *ticket, const struct syn_
         struct port_pool *pool = path_next_pool(backend, ticket_is_session(ticket));
         struct port_grant grant =
             pool ? port_pool_take(pool, numbers, ticket->service->conductor->now)
-                 : (struct port_grant){0};
+                 : (struct port_grant){};
 
         if (grant.port) {
             ticket->pool = pool;
@@ -131,7 +131,7 @@ struct port_grant kernel_lane_take_port(struct ticket *ticket, const struct syn_
             return grant;
         }
     }
-    return (struct port_grant){0};
+    return (struct port_grant){};
 }
 
 static void launch_from_new_port(struct ticket *ticket)

@@ -28,7 +28,7 @@ static struct listener *bound_to(const struct conductor *conductor, const struct
 static struct endpoint wildcard_of(const struct endpoint *endpoint)
 {
     return (struct endpoint){.address = address_is_ipv4(&endpoint->address) ? address_from_ipv4(0)
-                                                                            : (struct address){{0}},
+                                                                            : (struct address){{}},
                              .port = endpoint->port,
                              .udp = endpoint->udp};
 }
@@ -162,7 +162,7 @@ static size_t socket_count(const struct listen_config *listen)
 
 static struct endpoint socket_endpoint(const struct listen_config *listen, size_t which)
 {
-    return (struct endpoint){which ? (struct address){{0}} : listen->endpoint.address,
+    return (struct endpoint){which ? (struct address){{}} : listen->endpoint.address,
                              listen->endpoint.port, listen->udp};
 }
 
@@ -298,7 +298,7 @@ static void commit_service(struct service *service, struct socket_numbers *numbe
 
 char *listeners_commit(struct conductor *conductor)
 {
-    struct socket_numbers numbers = {0};
+    struct socket_numbers numbers = {};
     struct listener *listener;
     struct listener *next;
 

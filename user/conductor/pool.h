@@ -22,8 +22,8 @@ struct ticket_seat {
     };
 };
 
-_Static_assert(sizeof(struct ticket_seat) == 48,
-               "this is most of what a connection costs the daemon");
+static_assert(sizeof(struct ticket_seat) == 48,
+              "this is most of what a connection costs the daemon");
 
 /* Its dozing tickets share one timer. */
 struct row {

@@ -47,12 +47,11 @@ static void on_ticket_report(struct conductor *conductor, const struct report *r
     doze_if_settled(conductor, report->ticket);
 }
 
-static int on_report(void *context, void *data, size_t size)
+static int on_report(void *context, void *data, size_t)
 {
     struct conductor *conductor = context;
     const struct report *report = data;
 
-    (void)size;
     if (conductor->discarding_reports)
         return 0;
     if (report->kind == REPORT_ARRIVAL)

@@ -110,7 +110,7 @@ void services_reap(struct conductor *conductor, bool all)
         bool removed = service->standing == STANDING_REMOVED;
 
         if (!all && removed && is_idle(service))
-            *service->state = (struct service_state){0};
+            *service->state = (struct service_state){};
         if (all || (removed && is_idle(service)))
             service_free(service);
         else

@@ -310,7 +310,7 @@ static void forget(struct conductor *conductor, struct ticket *ticket)
         programs_queue_order(programs, ORDER_FORGET, &ticket->client, ticket->generation);
     }
     if (ticket->pool && ticket_is_session(ticket))
-        port_pool_give(ticket->pool, ticket->port, (struct port_history){0}, conductor->now);
+        port_pool_give(ticket->pool, ticket->port, (struct port_history){}, conductor->now);
     if (ticket->has_resting_fd) {
         close(ticket->resting_fd);
         conductor->sessions.sockets--;

@@ -150,7 +150,7 @@ struct place_text config_backend_text(const struct backend_config *backend)
 static char *parse_socket_path(const char *path, struct backend_config *backend)
 {
     char *fault = path[0] == '/' ? check_characters(path, PATH_MARKS,
-                                                    sizeof((struct sockaddr_un){0}.sun_path) - 1)
+                                                    sizeof((struct sockaddr_un){}.sun_path) - 1)
                                  : complain(path, "is not an absolute path; write unix:/PATH");
 
     if (!fault)
@@ -210,7 +210,7 @@ static char *parse_host(const char *word, struct backend_config *backend)
 
 char *parse_backend_address(const char *word, struct backend_config *backend)
 {
-    struct endpoint parsed = {0};
+    struct endpoint parsed = {};
 
     if (word[0] == '/')
         return parse_socket_path(word, backend);
@@ -271,7 +271,7 @@ char *parse_prefix(const char *word, struct prefix *prefix)
 char *parse_client(const char *word, struct prefix *prefix, __be16 *port)
 {
     const char *colon = strchr(word, ':');
-    struct endpoint endpoint = {0};
+    struct endpoint endpoint = {};
 
     *port = 0;
     if (word[0] != '[' && (!colon || strchr(colon + 1, ':')))

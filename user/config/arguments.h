@@ -4,8 +4,6 @@
  */
 #pragma once
 
-#include <stdbool.h>
-
 #include "config/text.h"
 
 #define EXIT_MISUSE 2

@@ -54,7 +54,7 @@ static void read_definition(struct draft *draft, struct block *service, bool sor
     AUTO_FREE char *line = must_format("NAME %s", definition);
     AUTO_FREE char *own_name = must_format("%s", name);
     struct lexer lexer = {.next = line};
-    struct nesting nesting = {0};
+    struct nesting nesting = {};
 
     lexer_next(&lexer);
     char *fault = strpbrk(definition, "\r\n#")

@@ -22,7 +22,7 @@ static size_t pack(const struct claim_key *key, unsigned char packed[PACKED_MAX]
 
 const struct claim *claims_find(const struct claims *claims, struct claim_key key)
 {
-    unsigned char packed[PACKED_MAX] = {0};
+    unsigned char packed[PACKED_MAX] = {};
     size_t size = pack(&key, packed);
     struct claim_entry *entry;
 
@@ -36,7 +36,7 @@ const struct claim *claims_add(struct claims *claims, struct claim_key key, stru
 
     if (earlier)
         return earlier;
-    unsigned char packed[PACKED_MAX] = {0};
+    unsigned char packed[PACKED_MAX] = {};
     size_t size = pack(&key, packed);
     struct claim_entry *entry = must_calloc(1, sizeof(*entry) + size);
 

@@ -129,7 +129,7 @@ static char *read_arguments(struct invocation *invocation, char **argv)
 
 struct command_line command_line_parse(int argc, char **argv)
 {
-    struct invocation invocation = {0};
+    struct invocation invocation = {};
     AUTO_FREE struct flag *flags = one_line_flags(&invocation.flag_count);
     AUTO_FREE struct flag_use *uses = must_calloc((size_t)argc, sizeof(*uses));
 

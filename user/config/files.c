@@ -96,7 +96,7 @@ char *config_file_expand(const struct config_file *file, const char *pattern,
     AUTO_FREE char *directory = directory_pattern(file);
     AUTO_FREE char *full = must_format("%s%s", pattern[0] == '/' ? "" : directory, pattern);
 
-    *paths = (glob_t){0};
+    *paths = (glob_t){};
     if (strlen(full) >= PATH_MAX)
         return must_format("the path is longer than %d bytes", PATH_MAX - 1);
     /* A missing directory is an error, though an empty one is not: a Deny list may be in it. */

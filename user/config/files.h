@@ -1,7 +1,6 @@
 /* Finding and reading the files of one configuration, within limits. */
 #pragma once
 
-#include <stdbool.h>
 #include <sys/stat.h>
 
 #include "config/patterns.h"

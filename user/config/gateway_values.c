@@ -25,7 +25,7 @@ static char *parse_pool(const char *value, bool udp, struct pool_size *field)
 {
     AUTO_FREE char *copy = must_format("%s", value);
     const char *words[4];
-    struct pool_size size = {0};
+    struct pool_size size = {};
 
     if (!split_exactly(copy, words, ARRAY_SIZE(words)) || !is_protocol(words[0]))
         return must_format("%s is not " POOL_FORM, quote(value).text);
@@ -43,15 +43,13 @@ static char *parse_pool(const char *value, bool udp, struct pool_size *field)
     return fault;
 }
 
-static char *parse_tcp_pool(const char *value, const struct bounds *bounds, void *field)
+static char *parse_tcp_pool(const char *value, const struct bounds *, void *field)
 {
-    (void)bounds;
     return parse_pool(value, false, field);
 }
 
-static char *parse_udp_pool(const char *value, const struct bounds *bounds, void *field)
+static char *parse_udp_pool(const char *value, const struct bounds *, void *field)
 {
-    (void)bounds;
     return parse_pool(value, true, field);
 }
 
@@ -72,19 +70,17 @@ static char *udp_pool_text(const void *field)
     return pool_text("udp", field);
 }
 
-static size_t pool_words(const char *first)
+static size_t pool_words(const char *)
 {
-    (void)first;
     return 4;
 }
 
-static char *parse_thresholds(const char *value, const struct bounds *bounds, void *field)
+static char *parse_thresholds(const char *value, const struct bounds *, void *field)
 {
     AUTO_FREE char *copy = must_format("%s", value);
     const char *words[2];
-    struct span rates = {0};
+    struct span rates = {};
 
-    (void)bounds;
     if (!split_exactly(copy, words, ARRAY_SIZE(words)))
         return must_format("%s is not " THRESHOLDS_FORM ", in events a second", quote(value).text);
     char *fault = count_type.parse(words[0], &positive, &rates.least);
@@ -112,9 +108,8 @@ static json_t *describe_thresholds(const void *field)
     return json_pack("{s:i,s:i}", "batch", (int)rates->least, "poll", (int)rates->most);
 }
 
-static size_t thresholds_words(const char *first)
+static size_t thresholds_words(const char *)
 {
-    (void)first;
     return 2;
 }
 
@@ -125,7 +120,7 @@ static char *add_url(struct fleet_config *fleet, const char *url)
     const char *rest = known ? url + strlen(scheme) : "";
     size_t length = strcspn(rest, "/");
     AUTO_FREE char *place = must_format("%.*s", (int)length, rest);
-    struct backend_config server = {0};
+    struct backend_config server = {};
 
     if (!length || (rest[length] && rest[length + 1]))
         return must_format("%s is not http://HOST:PORT or https://HOST:PORT", quote(url).text);
@@ -139,7 +134,7 @@ static char *add_url(struct fleet_config *fleet, const char *url)
     return fault;
 }
 
-static char *parse_fleet(const char *value, const struct bounds *bounds, void *field)
+static char *parse_fleet(const char *value, const struct bounds *, void *field)
 {
     AUTO_FREE char *copy = must_format("%s", value);
     char *rest = copy;
@@ -147,7 +142,6 @@ static char *parse_fleet(const char *value, const struct bounds *bounds, void *f
     const char *url = next_word(&rest);
     struct fleet_config fleet = *(struct fleet_config *)field;
 
-    (void)bounds;
     if (!url || strstr(name, "://"))
         return must_format("write " FLEET_FORM ", as in shop http://10.0.0.5:2379");
     char *fault = check_characters(name, "-._", CONFIG_NAME_MAX);
@@ -169,9 +163,8 @@ static char *fleet_text(const void *field)
     return must_format("%s %s", fleet->name, urls);
 }
 
-static size_t fleet_words(const char *first)
+static size_t fleet_words(const char *)
 {
-    (void)first;
     return SIZE_MAX;
 }
 

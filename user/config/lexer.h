@@ -1,7 +1,6 @@
 /* Cuts a file's text into lines of words, in place. */
 #pragma once
 
-#include <stdbool.h>
 #include <stddef.h>
 
 /* Start from {.next = TEXT}, and free `words` at the end. */

@@ -83,7 +83,7 @@ static char *add_listen(struct draft *draft, struct block *block, enum setting_k
                         const char *value)
 {
     struct service_config *service = &block->as.service;
-    struct listen_config listen = {0};
+    struct listen_config listen = {};
     char *fault = parse_listen(value, kind, &listen);
 
     if (fault || !draft_count(draft, &draft->listens, CONFIG_LISTENS_MAX, "listen addresses"))

@@ -157,7 +157,7 @@ static void read_file(struct loader *loader, const char *path, const struct conf
 
 struct config *config_load(const char *path, FILE *messages)
 {
-    struct loader loader = {0};
+    struct loader loader = {};
 
     draft_init(&loader.draft, path);
     nesting_open(&loader.nesting, SCOPE_CONDUCTOR, &loader.draft.conductor);

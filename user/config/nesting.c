@@ -5,7 +5,7 @@
 void nesting_open(struct nesting *nesting, enum scope scope, struct block *block)
 {
     for (unsigned inner = scope; inner < SCOPE_COUNT; inner++)
-        nesting->open[inner] = (struct open_block){0};
+        nesting->open[inner] = (struct open_block){};
     nesting->open[scope] = (struct open_block){
         .block = block, .depth = nesting->depth, .indent = nesting->indents[nesting->depth]};
 }

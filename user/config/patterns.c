@@ -6,7 +6,7 @@
 #include <sys/stat.h>
 
 /* glob() passes its callbacks no context. */
-static _Thread_local struct pattern_work *current;
+static thread_local struct pattern_work *current;
 
 bool pattern_work_exceeded(const struct pattern_work *work)
 {
@@ -63,6 +63,6 @@ int pattern_match(const char *pattern, struct pattern_work *work, glob_t *paths)
     if (!pattern_work_exceeded(work))
         return result;
     globfree(paths);
-    *paths = (glob_t){0};
+    *paths = (glob_t){};
     return GLOB_ABORTED;
 }

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <glob.h>
-#include <stdbool.h>
 
 #define PATTERN_NAMES_MAX 1048576
 #define PATTERN_LOOKUPS_MAX 65536

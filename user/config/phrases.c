@@ -36,7 +36,7 @@ static char *parse_multimax(const char *value, const struct bounds *bounds, void
     AUTO_FREE char *copy = must_format("%s", value);
     char *rest = copy;
     const char *first = next_word(&rest);
-    struct span range = {0};
+    struct span range = {};
     char *fault = first && strcasecmp(first, "auto") == 0
                       ? parse_tuned_range(rest, &range)
                       : count_type.parse(value, bounds, &range.most);
@@ -75,31 +75,27 @@ static char *plain_text(const void *field)
     return must_format("%s", *(const char *const *)field);
 }
 
-static char *parse_check_host(const char *word, const struct bounds *bounds, void *field)
+static char *parse_check_host(const char *word, const struct bounds *, void *field)
 {
-    (void)bounds;
     return parse_text(word, "-._:[]", field);
 }
 
-static char *parse_agent_send(const char *word, const struct bounds *bounds, void *field)
+static char *parse_agent_send(const char *word, const struct bounds *, void *field)
 {
-    (void)bounds;
     return parse_text(word, "-._:/@+", field);
 }
 
-static char *parse_member(const char *word, const struct bounds *bounds, void *field)
+static char *parse_member(const char *word, const struct bounds *, void *field)
 {
-    (void)bounds;
     return parse_text(word, "-._:/@", field);
 }
 
 /* systemd writes a dash in a cgroup's name as \x2d. */
-static char *parse_path(const char *word, const struct bounds *bounds, void *field)
+static char *parse_path(const char *word, const struct bounds *, void *field)
 {
     char *fault = word[0] == '/' ? check_characters(word, PATH_MARKS "\\", PATH_MAX - 1)
                                  : must_format("%s is not an absolute path", quote(word).text);
 
-    (void)bounds;
     if (!fault)
         *(const char **)field = intern(word);
     return fault;
@@ -117,7 +113,7 @@ static char *parse_dns_check(const char *name, struct check_method *method)
     return fault;
 }
 
-static char *parse_check(const char *value, const struct bounds *bounds, void *field)
+static char *parse_check(const char *value, const struct bounds *, void *field)
 {
     AUTO_FREE char *copy = must_format("%s", value);
     char *rest = copy;
@@ -125,7 +121,6 @@ static char *parse_check(const char *value, const struct bounds *bounds, void *f
     const char *path = next_word(&rest);
     struct check_method *method = field;
 
-    (void)bounds;
     if (strcasecmp(value, "tcp") == 0) {
         method->kind = CHECK_TCP;
         method->path = NULL;
@@ -160,14 +155,13 @@ static size_t check_words(const char *first)
     return strcasecmp(first, "http") == 0 || strcasecmp(first, "dns") == 0 ? 2 : 1;
 }
 
-static char *parse_check_status(const char *word, const struct bounds *bounds, void *field)
+static char *parse_check_status(const char *word, const struct bounds *, void *field)
 {
     AUTO_FREE char *copy = must_format("%s", word);
     char *high = copy;
     const char *low = strsep(&high, "-");
     struct span codes;
 
-    (void)bounds;
     if (!parse_decimal(low, &codes.least) || !parse_decimal(high ? high : low, &codes.most) ||
         codes.least < HTTP_STATUS_LEAST || codes.least > codes.most ||
         codes.most > HTTP_STATUS_MOST)
@@ -191,7 +185,7 @@ static char *parse_idle_timeout(const char *value, const struct bounds *bounds, 
     char *rest = copy;
     const char *most = next_word(&rest);
     const char *least = next_word(&rest);
-    struct span times = {0};
+    struct span times = {};
 
     if (!most || next_word(&rest))
         return must_format("%s is not MAX, MAX MIN or off", quote(value).text);

@@ -89,7 +89,7 @@ static char *extend_priorities(const char *value, void *field)
     while (word && !fault) {
         uint32_t number = 0;
 
-        fault = count_type.parse(word, &(struct bounds){0}, &number);
+        fault = count_type.parse(word, &(struct bounds){}, &number);
         word = next_word(&rest);
         if (!fault && (!word || is_number(word)))
             fault = must_format("%u needs a prefix after it: N PREFIX...", number);
@@ -99,14 +99,13 @@ static char *extend_priorities(const char *value, void *field)
     return fault;
 }
 
-static char *parse_priorities(const char *value, const struct bounds *bounds, void *field)
+static char *parse_priorities(const char *value, const struct bounds *, void *field)
 {
     struct service_config *service = OWNER(field, priorities);
-    struct service_config fresh = {0};
+    struct service_config fresh = {};
     char *fault =
         strcasecmp(value, "none") == 0 ? NULL : extend_priorities(value, (void *)&fresh.priorities);
 
-    (void)bounds;
     free(fault ? fresh.priorities : service->priorities);
     if (!fault) {
         service->priorities = fresh.priorities;
@@ -174,14 +173,13 @@ static char *extend_proxies(const char *value, void *field)
     return fault;
 }
 
-static char *parse_proxies(const char *value, const struct bounds *bounds, void *field)
+static char *parse_proxies(const char *value, const struct bounds *, void *field)
 {
     struct service_config *service = OWNER(field, proxies);
-    struct service_config fresh = {0};
+    struct service_config fresh = {};
     char *fault =
         strcasecmp(value, "none") == 0 ? NULL : extend_proxies(value, (void *)&fresh.proxies);
 
-    (void)bounds;
     free(fault ? fresh.proxies : service->proxies);
     if (!fault) {
         service->proxies = fresh.proxies;
@@ -231,7 +229,7 @@ static char *add_rules(struct service_config *fresh, struct claims *added, bool 
         struct access_rule rule = {.allow = allow};
 
         fault = parse_prefix(word, &rule.prefix);
-        if (!fault && !claims_add(added, rule_key(&rule), (struct claim){0}))
+        if (!fault && !claims_add(added, rule_key(&rule), (struct claim){}))
             APPEND(fresh->access_rules, fresh->access_rule_count) = rule;
     }
     return fault;
@@ -240,8 +238,8 @@ static char *add_rules(struct service_config *fresh, struct claims *added, bool 
 /* The rules of the other kind stay. */
 static char *replace_rules(struct service_config *service, bool allow, const char *value)
 {
-    struct service_config fresh = {0};
-    struct claims added = {0};
+    struct service_config fresh = {};
+    struct claims added = {};
     char *fault = strcasecmp(value, "none") == 0 ? NULL : add_rules(&fresh, &added, allow, value);
 
     for (size_t i = 0; i < service->access_rule_count && !fault; i++) {

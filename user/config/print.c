@@ -104,7 +104,7 @@ static void print_rule(const struct access_rule *rule, FILE *out)
 
 static struct initials initials(void)
 {
-    struct initials all = {0};
+    struct initials all = {};
 
     settings_initialize(SCOPE_CONDUCTOR, &all.conductor);
     settings_initialize(SCOPE_SERVICE, &all.service);

@@ -1,7 +1,6 @@
 /* Errors and warnings, gathered so that they can be listed in the order of the input. */
 #pragma once
 
-#include <stdbool.h>
 #include <stdio.h>
 
 #define REPORT_MESSAGES_MAX 50

@@ -16,23 +16,23 @@
     .scope = (block_scope), .name = (status_name), .offset = offsetof(struct block, field),        \
     .type = &(value_type)
 #define FIELD(block_scope, block, field, value_type, text)                                         \
-    NAMED(block_scope, block, field, #field, value_type),                                          \
-        .initial = (text), .size = sizeof(((struct block *)0)->field)
+    NAMED(block_scope, block, field, #field, value_type), .initial = (text),                       \
+        .size = sizeof(((struct block *)0)->field)
 /* A list's field is its pointer and the count after that. */
 #define LIST(field, status_name, type)                                                             \
-    NAMED(SCOPE_SERVICE, service_config, field, status_name, type),                                \
-        .initial = "none", .size = sizeof(void *) + sizeof(size_t)
+    NAMED(SCOPE_SERVICE, service_config, field, status_name, type), .initial = "none",             \
+        .size = sizeof(void *) + sizeof(size_t)
 #define CONDUCTOR(field, type, initial) FIELD(SCOPE_CONDUCTOR, config, field, type, initial)
 #define SERVICE(field, type, initial) FIELD(SCOPE_SERVICE, service_config, field, type, initial)
 #define BACKEND(field, type, initial) FIELD(SCOPE_BACKEND, backend_config, field, type, initial)
 #define SPECIAL(block_scope, setting_kind, flag, text)                                             \
     .scope = (block_scope), .kind = (setting_kind), .name = (flag), .placeholder = (text)
 #define PART(field, flag, value_type, text)                                                        \
-    NAMED(SCOPE_CONDUCTOR, config, field, flag, value_type),                                       \
-        .initial = (text), .size = sizeof(((struct config *)0)->field), .unlisted = true
+    NAMED(SCOPE_CONDUCTOR, config, field, flag, value_type), .initial = (text),                    \
+        .size = sizeof(((struct config *)0)->field), .unlisted = true
 #define RULES(setting_kind, flag, value_type)                                                      \
     NAMED(SCOPE_SERVICE, service_config, access_rules, flag, value_type), .kind = (setting_kind),  \
-                                                                          .unlisted = true
+        .unlisted = true
 #define GUARDS_ONLY .audience = FOR_GUARDS
 #define GUARDS_TOO .audience = FOR_ALL_SERVICES
 #define LIVE .live = true
@@ -323,7 +323,7 @@ void settings_initialize(enum scope scope, void *fields)
 
 struct service_config config_default_service(void)
 {
-    struct service_config service = {0};
+    struct service_config service = {};
 
     settings_initialize(SCOPE_SERVICE, &service);
     settings_initialize(SCOPE_BACKEND, &service.defaults);

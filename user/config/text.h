@@ -1,7 +1,6 @@
 /* Showing a user's text in a message, and guessing what a misspelt word meant. */
 #pragma once
 
-#include <stdbool.h>
 #include <stdio.h>
 
 #define QUOTED_BYTES_MAX 72

@@ -154,7 +154,7 @@ static bool overlap(const struct endpoint *http, const struct listen_config *lis
 
     if (listen->udp || http->port != listen->endpoint.port)
         return false;
-    if (listen->both_families || address_equal(own, &(struct address){0}))
+    if (listen->both_families || address_equal(own, &(struct address){}))
         return true;
     return address_is_ipv4(own) == address_is_ipv4(other) &&
            (address_is_any(own) || address_is_any(other) || address_equal(own, other));

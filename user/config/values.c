@@ -158,11 +158,10 @@ static json_t *describe_auto_duration(const void *field)
     return *(const uint32_t *)field == DURATION_AUTO ? json_string("auto") : describe_number(field);
 }
 
-static char *parse_switch(const char *word, const struct bounds *bounds, void *field)
+static char *parse_switch(const char *word, const struct bounds *, void *field)
 {
     bool yes = strcasecmp(word, "yes") == 0;
 
-    (void)bounds;
     if (!yes && strcasecmp(word, "no") != 0)
         return must_format("%s is neither yes nor no", quote(word).text);
     *(bool *)field = yes;
@@ -247,13 +246,12 @@ static char *percent_text(const void *field)
     return must_format("%u%%", *(const uint32_t *)field);
 }
 
-static char *parse_port_range(const char *word, const struct bounds *bounds, void *field)
+static char *parse_port_range(const char *word, const struct bounds *, void *field)
 {
     const char *cursor = word;
     uint32_t low = read_digits(&cursor);
     uint32_t high = 0;
 
-    (void)bounds;
     if (strcasecmp(word, "auto") != 0 && (*cursor != '-' || !parse_decimal(cursor + 1, &high) ||
                                           low == 0 || low > high || high > UINT16_MAX))
         return must_format("%s is not a range LOW-HIGH of ports from 1 to 65535, or auto",
@@ -269,14 +267,13 @@ static char *port_range_text(const void *field)
     return range->low ? must_format("%u-%u", range->low, range->high) : must_format("auto");
 }
 
-static char *parse_http_address(const char *word, const struct bounds *bounds, void *field)
+static char *parse_http_address(const char *word, const struct bounds *, void *field)
 {
-    struct listen_config listen = {0};
+    struct listen_config listen = {};
     char *fault = strcasecmp(word, "off") == 0 ? NULL : parse_listen_address(word, &listen);
 
-    (void)bounds;
     if (listen.both_families)
-        listen.endpoint.address = (struct address){0};
+        listen.endpoint.address = (struct address){};
     if (!fault)
         *(struct endpoint *)field = listen.endpoint;
     return fault;
@@ -286,15 +283,14 @@ static char *http_address_text(const void *field)
 {
     struct listen_config listen = {.endpoint = *(const struct endpoint *)field};
 
-    listen.both_families = address_equal(&listen.endpoint.address, &(struct address){0});
+    listen.both_families = address_equal(&listen.endpoint.address, &(struct address){});
     return must_format("%s", listen.endpoint.port ? config_listen_text(&listen).text : "off");
 }
 
-static char *parse_group(const char *word, const struct bounds *bounds, void *field)
+static char *parse_group(const char *word, const struct bounds *, void *field)
 {
     size_t length = 0;
 
-    (void)bounds;
     while (isalnum((unsigned char)word[length]) || (word[length] && strchr("_-.@$", word[length])))
         length++;
     if (!length || word[length] || length > CONFIG_NAME_MAX)

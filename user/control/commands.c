@@ -213,10 +213,7 @@ static char *run_events(const struct call *call)
     return subscription->active ? NULL : must_format("there are too many subscribers");
 }
 
-#define TARGET                                                                                     \
-    {                                                                                              \
-        "target", FIELD_TEXT, false                                                                \
-    }
+#define TARGET {"target", FIELD_TEXT, false}
 #define SELECTION                                                                                  \
     {"target", FIELD_TEXT, true}, {"client", FIELD_TEXT, true}, {"id", FIELD_COUNT, true},         \
         {"cursor", FIELD_COUNT, true},

@@ -87,12 +87,12 @@ static void on_finished_or_late(evutil_socket_t fd, short what, void *argument)
     struct config_reader *reader = argument;
     config_reader_done *done = reader->done;
     void *context = reader->context;
-    struct config_reading reading = {0};
+    struct config_reading reading = {};
 
     (void)fd, (void)what;
     if (reader->finished) {
         reading = reader->reading;
-        reader->reading = (struct config_reading){0};
+        reader->reading = (struct config_reading){};
     } else {
         reading.fault = must_format("reading %s and looking up its ControlGroup took more than %d "
                                     "seconds; nothing has changed",

@@ -97,10 +97,8 @@ static void grant(const struct front *front)
         log_failure(error, "cannot apply ControlGroup to %s", socket_path(front));
 }
 
-static void on_first_turn(evutil_socket_t fd, short events, void *front)
+static void on_first_turn(evutil_socket_t, short, void *front)
 {
-    (void)fd;
-    (void)events;
     grant(front);
 }
 

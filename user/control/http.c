@@ -21,11 +21,11 @@ struct http {
 
 static struct endpoint bound_to(int listener)
 {
-    union socket_address address = {0};
+    union socket_address address = {};
     socklen_t size = sizeof(address);
 
     if (getsockname(listener, &address.any, &size) < 0)
-        return (struct endpoint){0};
+        return (struct endpoint){};
     return endpoint_from_socket(&address);
 }
 

@@ -36,11 +36,10 @@ static struct bufferevent *stream_of(const struct client *client)
     return evhttp_connection_get_bufferevent(client->connection);
 }
 
-static void on_input(struct evbuffer *input, const struct evbuffer_cb_info *change, void *argument)
+static void on_input(struct evbuffer *, const struct evbuffer_cb_info *change, void *argument)
 {
     struct client *client = argument;
 
-    (void)input;
     client->received += change->n_added;
     if (client->received > INPUT_MAX)
         event_active(client->deadline, EV_TIMEOUT, 0);
@@ -69,10 +68,8 @@ static void evict(struct client *client)
     evhttp_connection_free(connection);
 }
 
-static void on_deadline(evutil_socket_t fd, short events, void *argument)
+static void on_deadline(evutil_socket_t, short, void *argument)
 {
-    (void)fd;
-    (void)events;
     evict(argument);
 }
 
@@ -106,12 +103,10 @@ static void take_newcomer(struct http_clients *clients)
         watch(clients, connection);
 }
 
-static void on_resume(evutil_socket_t fd, short events, void *argument)
+static void on_resume(evutil_socket_t, short, void *argument)
 {
     struct http_clients *clients = argument;
 
-    (void)fd;
-    (void)events;
     take_newcomer(clients);
     evconnlistener_enable(clients->listener);
 }
@@ -132,11 +127,10 @@ static struct bufferevent *on_accept(struct event_base *base, void *argument)
 /* The listener's own argument is evhttp's. A process has at most two servers, and those briefly. */
 static struct http_clients *every_server;
 
-static void on_accept_error(struct evconnlistener *listener, void *argument)
+static void on_accept_error(struct evconnlistener *listener, void *)
 {
     struct http_clients *clients;
 
-    (void)argument;
     LL_SEARCH_SCALAR(every_server, clients, listener, listener);
     evconnlistener_disable(listener);
     if (clients)

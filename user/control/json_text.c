@@ -153,7 +153,7 @@ static size_t string_length(const char *string)
 
 char *json_text_indent(const char *compact)
 {
-    struct json_writer out = {0};
+    struct json_writer out = {};
     int depth = 0;
 
     extend(&out, 0);

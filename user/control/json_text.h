@@ -5,10 +5,9 @@
 #pragma once
 
 #include <jansson.h>
-#include <stdbool.h>
 #include <stdint.h>
 
-/* Start from {0}, and free `text`, which is compact, ASCII and ends in a NUL. */
+/* Start from {}, and free `text`, which is compact, ASCII and ends in a NUL. */
 struct json_writer {
     char *text;
     size_t size;

@@ -36,12 +36,10 @@ static void forget(struct page_cache *cache, struct kept_page *kept)
     free(kept);
 }
 
-static void on_expiry(evutil_socket_t fd, short events, void *argument)
+static void on_expiry(evutil_socket_t, short, void *argument)
 {
     struct kept_page *kept = argument;
 
-    (void)fd;
-    (void)events;
     forget(kept->cache, kept);
 }
 

@@ -26,26 +26,24 @@ static struct page print_json(const struct json_writer *members, FILE *body)
     return (struct page){HTTP_OK, "application/json"};
 }
 
-static struct page print_metrics(struct remote *remote, const struct view *view, FILE *body)
+static struct page print_metrics(struct remote *, const struct view *view, FILE *body)
 {
-    (void)remote;
     metrics_print(view, body);
     return (struct page){HTTP_OK, "text/plain; version=0.0.4; charset=utf-8"};
 }
 
 static struct page print_status(struct remote *remote, const struct view *view, FILE *body)
 {
-    struct json_writer members = {0};
+    struct json_writer members = {};
 
     status_write(&members, view, remote_instance(remote)->name, false);
     return print_json(&members, body);
 }
 
-static struct page print_capacity(struct remote *remote, const struct view *view, FILE *body)
+static struct page print_capacity(struct remote *, const struct view *view, FILE *body)
 {
-    struct json_writer members = {0};
+    struct json_writer members = {};
 
-    (void)remote;
     status_write_capacity(&members, view);
     return print_json(&members, body);
 }

@@ -128,7 +128,7 @@ static bool is_blank(const char *line, size_t length)
 static char *answer(const struct control_handlers *handlers, struct conversation *conversation,
                     json_t *request)
 {
-    struct json_writer line = {0};
+    struct json_writer line = {};
     struct call call = {handlers, conversation, request, json_pack("{s:b}", "ok", true), &line};
 
     write_open(&line, NULL, '{');

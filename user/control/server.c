@@ -87,15 +87,13 @@ static bool has_room_for_subscriber(const struct control_server *server)
     return present < CONTROL_SUBSCRIBERS_MAX;
 }
 
-static void on_client_ready(evutil_socket_t fd, short events, void *argument)
+static void on_client_ready(evutil_socket_t, short, void *argument)
 {
     struct client *client = argument;
     struct control_server *server = client->server;
     bool was_subscriber = is_subscriber(client);
     bool was_waiting = is_waiting(client);
 
-    (void)fd;
-    (void)events;
     client->session.conversation.subscription.has_room =
         was_subscriber || has_room_for_subscriber(server);
     short wanted = control_session_step(&client->session, &server->handlers);
@@ -162,13 +160,11 @@ static void make_room(struct control_server *server)
     event_add(server->pause_over, &(struct timeval){.tv_usec = ACCEPT_PAUSE_MICROSECONDS});
 }
 
-static void on_acceptable(evutil_socket_t fd, short events, void *argument)
+static void on_acceptable(evutil_socket_t, short, void *argument)
 {
     struct control_server *server = argument;
     int result = accept_client(server);
 
-    (void)fd;
-    (void)events;
     if ((result == -EMFILE || result == -ENFILE) && server->spare >= 0) {
         close(server->spare);
         server->spare = -1;
@@ -179,12 +175,10 @@ static void on_acceptable(evutil_socket_t fd, short events, void *argument)
         make_room(server);
 }
 
-static void on_pause_over(evutil_socket_t fd, short events, void *argument)
+static void on_pause_over(evutil_socket_t, short, void *argument)
 {
     struct control_server *server = argument;
 
-    (void)fd;
-    (void)events;
     event_add(server->acceptable, NULL);
 }
 

@@ -3,7 +3,7 @@
 
 #include <sys/types.h>
 
-#define NO_GROUP ((gid_t)-1)
+#define NO_GROUP ((gid_t) - 1)
 
 /* Replaces a stale socket. Only the owner may connect. Returns the descriptor, or -errno. */
 int socket_file_listen(const char *path);

@@ -223,10 +223,9 @@ static uint64_t total_multimax(const struct service_view *service, bool sorters)
                                                              : service->config.total_multimax;
 }
 
-static void write_backend_capacity(struct json_writer *writer, const struct manner *manner,
+static void write_backend_capacity(struct json_writer *writer, const struct manner *,
                                    const struct backend_view *backend)
 {
-    (void)manner;
     write_limit(writer, "multimax", backend->config.multimax);
 }
 

@@ -24,8 +24,8 @@ static uint64_t recent_demand(struct holding *own, uint64_t now)
     struct demand_window *latest = &own->windows[0];
 
     if (now >= own->window_end) {
-        own->windows[1] = now < own->window_end + WINDOW_MS ? *latest : (struct demand_window){0};
-        *latest = (struct demand_window){0};
+        own->windows[1] = now < own->window_end + WINDOW_MS ? *latest : (struct demand_window){};
+        *latest = (struct demand_window){};
         own->window_end = now + WINDOW_MS;
     }
     latest->peak = MAX(latest->peak, MAX(usage->demand, usage->used));

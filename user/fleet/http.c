@@ -23,7 +23,7 @@
     X(multi_socket_action) X(slist_append) X(slist_free_all)
 /* clang-format on */
 
-#define DECLARE(name) __typeof__(curl_##name) *(name);
+#define DECLARE(name) typeof(curl_##name) *(name);
 static struct {
     CURL_FUNCTIONS(DECLARE)
 } curl;
@@ -64,11 +64,10 @@ static char *load_library(void)
     return result ? must_format("Fleet needs libcurl: %s", curl.easy_strerror(result)) : NULL;
 }
 
-static size_t on_bytes(const char *bytes, size_t one, size_t size, void *context)
+static size_t on_bytes(const char *bytes, size_t, size_t size, void *context)
 {
     struct post *post = context;
 
-    (void)one;
     return evbuffer_get_length(post->input) + size > REPLY_BYTES_MAX ||
                    evbuffer_add(post->input, bytes, size)
                ? 0
@@ -219,13 +218,12 @@ static void on_ready(evutil_socket_t fd, short what, void *context)
     deliver_all(poster);
 }
 
-static int watch_socket(CURL *easy, curl_socket_t fd, int what, void *context, void *old_event)
+static int watch_socket(CURL *, curl_socket_t fd, int what, void *context, void *old_event)
 {
     struct poster *poster = context;
     short events = (what & CURL_POLL_IN ? EV_READ : 0) | (what & CURL_POLL_OUT ? EV_WRITE : 0);
     struct event *event = NULL;
 
-    (void)easy;
     if (old_event)
         event_free(old_event);
     if (what != CURL_POLL_REMOVE) {
@@ -236,11 +234,10 @@ static int watch_socket(CURL *easy, curl_socket_t fd, int what, void *context, v
     return 0;
 }
 
-static int set_timer(CURLM *multi, long milliseconds, void *context)
+static int set_timer(CURLM *, long milliseconds, void *context)
 {
     struct poster *poster = context;
 
-    (void)multi;
     if (milliseconds < 0)
         return event_del(poster->timer);
     return event_add(poster->timer,

@@ -6,7 +6,6 @@
 
 #include <event2/event.h>
 #include <jansson.h>
-#include <stdbool.h>
 
 #include "config/config.h"
 

@@ -75,7 +75,7 @@ static struct peer *peer_named(struct ledger *ledger, const char *name)
 
 void ledger_init(struct ledger *ledger, const char *self)
 {
-    *ledger = (struct ledger){0};
+    *ledger = (struct ledger){};
     ledger->self = peer_named(ledger, self);
 }
 
@@ -191,7 +191,7 @@ static uint64_t read_number(const char **text, const char *label, uint64_t most)
 
 static struct claim read_claim(const char *text)
 {
-    struct claim claim = {0};
+    struct claim claim = {};
 
     claim.share = (uint32_t)read_number(&text, "share=", UNLIMITED);
     claim.used = (uint32_t)read_number(&text, " used=", UNLIMITED);
@@ -247,7 +247,7 @@ static int apply_claim(struct ledger *ledger, const char *names, const char *val
 {
     size_t length = strcspn(names, " ");
     const char *limit = after(names + length, " ");
-    char member[LEDGER_TEXT_MAX + 1] = {0};
+    char member[LEDGER_TEXT_MAX + 1] = {};
 
     if (!is_plain(names, length, '!') || !is_name(limit))
         return 0;

@@ -205,7 +205,7 @@ char *remote_fleet_describe(struct remote *remote, const char *service, json_t *
         return must_format(NO_FLEET_TEXT);
 
     char *fault =
-        service ? config_resolve(remote->config, service, &(struct config_target){0}) : NULL;
+        service ? config_resolve(remote->config, service, &(struct config_target){}) : NULL;
 
     if (fault)
         return fault;

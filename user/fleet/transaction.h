@@ -1,7 +1,6 @@
 /* One atomic change to etcd: if every condition holds, all the operations are carried out. */
 #pragma once
 
-#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 

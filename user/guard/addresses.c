@@ -82,11 +82,10 @@ struct pruning {
     const struct guard_programs *programs;
 };
 
-static void prune(void *context, const void *endpoint, const void *service)
+static void prune(void *context, const void *endpoint, const void *)
 {
     const struct pruning *pruning = context;
 
-    (void)service;
     if (find_exactly(pruning->wanted, endpoint))
         return;
     set_wildcard(pruning->programs, endpoint, 0);

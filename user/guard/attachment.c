@@ -95,7 +95,7 @@ static bool follow(struct guards *guards, const struct service_config *config,
 bool attachment_update(struct guards *guards)
 {
     const struct conductor *conductor = guards->conductor;
-    struct cgroups present = {0};
+    struct cgroups present = {};
     bool changed = false;
 
     for (size_t i = 0; i < conductor->config->service_count; i++) {

@@ -143,5 +143,5 @@ void cgroups_free(struct cgroups *cgroups)
 {
     forget_answers(cgroups);
     free(cgroups->at);
-    *cgroups = (struct cgroups){0};
+    *cgroups = (struct cgroups){};
 }

@@ -1,7 +1,6 @@
 /* The cgroups that guards are attached to, and which sockets are in them. */
 #pragma once
 
-#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 

@@ -70,12 +70,11 @@ static void count_clients(struct guards *guards)
     guards->clients_uncounted = guards->reconfiguring = false;
 }
 
-static void on_creation(evutil_socket_t fd, short what, void *context)
+static void on_creation(evutil_socket_t fd, short, void *context)
 {
     struct guards *guards = context;
     char events[sizeof(struct inotify_event) + PATH_MAX];
 
-    (void)what;
     conductor_wake(guards->conductor);
     if (read(fd, events, sizeof(events)) > 0 && attachment_update(guards)) {
         survey_listeners(guards);

@@ -42,9 +42,8 @@ bool guard_pins_in_force(const struct instance *instance)
     return addresses >= 0 && bpf_map_get_next_key(addresses, NULL, &first) == 0;
 }
 
-static void note_service(void *guarded, const void *endpoint, const void *index)
+static void note_service(void *guarded, const void *, const void *index)
 {
-    (void)endpoint;
     setbit((uint8_t *)guarded, *(const uint32_t *)index % SERVICES_MAX);
 }
 
@@ -52,7 +51,7 @@ unsigned guard_pins_count_others(const struct instance *instance)
 {
     AUTO_CLOSE int addresses = pins_open(instance, "guard_addresses");
     AUTO_CLOSE int services = pins_open(instance, "services");
-    uint8_t guarded[SERVICES_MAX / NBBY] = {0};
+    uint8_t guarded[SERVICES_MAX / NBBY] = {};
     struct service_state state;
     unsigned count = 0;
 

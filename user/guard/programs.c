@@ -21,7 +21,7 @@ print_warning(enum libbpf_print_level level, const char *format, va_list argumen
 /* The object declares all of the gate's maps too, and uses four of them. */
 static void place_maps(struct guard_bpf *skeleton, const struct instance *instance)
 {
-    const __typeof__(skeleton->maps) *maps = &skeleton->maps;
+    const typeof(skeleton->maps) *maps = &skeleton->maps;
     struct bpf_map *map;
 
     bpf_object__for_each_map(map, skeleton->obj) {
@@ -41,7 +41,7 @@ static int load(struct guard_bpf *skeleton, const struct programs *shared,
                 const struct instance *instance)
 {
     int cpus = libbpf_num_possible_cpus();
-    struct bpf_map_info clients = {0};
+    struct bpf_map_info clients = {};
     __u32 size = sizeof(clients);
     int error = cpus < 0 ? cpus : bpf_obj_get_info_by_fd(shared->map.clients, &clients, &size);
 

@@ -6,12 +6,11 @@
 #define RESETS_PER_TURN 256
 
 /* The request socket is left to the client, which resets it when the SYN-ACK comes again. */
-static int on_reset(void *context, void *data, size_t size)
+static int on_reset(void *context, void *data, size_t)
 {
     struct guards *guards = context;
     const struct guard_reset *reset = data;
 
-    (void)size;
     if (clock_now() * NS_PER_MS < reset->refused_at + GUARD_RESET_WITHIN_NS)
         inject_segment_through_output(&reset->tuple, reset->ifindex,
                                       (struct bare_segment){.seq = reset->seq, .flags = FLAG_RST});

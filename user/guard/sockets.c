@@ -136,7 +136,7 @@ static struct inet_diag_req_v2 request_for(uint64_t cookie,
 static int on_traffic(const struct nlmsghdr *message, void *context)
 {
     const struct nlattr *attribute = attribute_of(message, INET_DIAG_INFO);
-    struct tcp_info info = {0};
+    struct tcp_info info = {};
 
     if (!attribute) {
         errno = ENOENT;

@@ -59,11 +59,10 @@ struct cookies {
     size_t count;
 };
 
-static void keep_cookie(void *context, const void *cookie, const void *value)
+static void keep_cookie(void *context, const void *cookie, const void *)
 {
     struct cookies *cookies = context;
 
-    (void)value;
     if (cookies->count < GUARD_LISTENERS_MAX)
         cookies->at[cookies->count++] = *(const uint64_t *)cookie;
 }
@@ -74,9 +73,9 @@ void survey_listeners(struct guards *guards)
 {
     const struct guard_programs *programs = &guards->programs;
     AUTO_FREE uint64_t *room = must_resize(NULL, GUARD_LISTENERS_MAX, sizeof(*room));
-    AUTO_SOCKETS struct host_sockets listeners = {0};
+    AUTO_SOCKETS struct host_sockets listeners = {};
     struct cookies known = {room, 0};
-    uint8_t with_outsider[SERVICES_MAX / NBBY] = {0};
+    uint8_t with_outsider[SERVICES_MAX / NBBY] = {};
 
     map_walk(programs->map.listeners, keep_cookie, &known);
     if (!list(guards, true, &listeners))
@@ -89,7 +88,7 @@ void survey_listeners(struct guards *guards)
 
         if (!programs->host->ports[ntohs(listener->tuple.local_port)])
             continue;
-        bpf_map_update_elem(programs->map.listeners, &listener->cookie, &(__u32){0}, BPF_NOEXIST);
+        bpf_map_update_elem(programs->map.listeners, &listener->cookie, &(__u32){}, BPF_NOEXIST);
         if (!cgroups_cover(&guards->cgroups, listener->cgroup))
             note_outsider(guards, listener, with_outsider);
     }
@@ -175,7 +174,7 @@ static void adopt(struct guards *guards, const struct host_socket *socket)
 static void settle(struct survey *survey)
 {
     struct guards *guards = survey->guards;
-    AUTO_SOCKETS struct host_sockets after = {0};
+    AUTO_SOCKETS struct host_sockets after = {};
 
     if (!list(guards, false, &after))
         return;

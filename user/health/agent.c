@@ -24,14 +24,13 @@ static void on_due(struct probe *probe)
 }
 
 /* An agent that does not answer says nothing about the backend: that is what checks are for. */
-static void on_result(struct probe *probe, enum probe_outcome outcome, const char *fault)
+static void on_result(struct probe *probe, enum probe_outcome outcome, const char *)
 {
     static const char *const modes[] = {
         [AGENT_READY] = "ready", [AGENT_DRAIN] = "drain", [AGENT_MAINT] = "maint"};
     struct backend *backend = probe->backend;
     struct agent_advice before = backend->advice;
 
-    (void)fault;
     if (outcome != PROBE_ANSWERED)
         return;
     agent_reply_apply(probe->reply.line, probe->reply.size, &backend->advice);

@@ -4,7 +4,6 @@
 #include <ctype.h>
 #include <errno.h>
 #include <resolv.h>
-#include <stdbool.h>
 #include <string.h>
 
 int dns_query_write(const char *name, uint16_t id, char query[DNS_QUERY_MAX])
@@ -51,7 +50,7 @@ static const char *status_fault(unsigned status)
 
 const char *dns_answer_fault(const char *query, size_t query_size, const char *answer, size_t size)
 {
-    HEADER header = {0};
+    HEADER header = {};
 
     if (size >= NS_HFIXEDSZ)
         memcpy(&header, answer, NS_HFIXEDSZ);

@@ -73,11 +73,11 @@ static int compare_addresses(const void *a, const void *b)
 /* Sorted, so that a server that rotates its records changes nothing. */
 static struct host_answer read_answer(const struct addrinfo *list)
 {
-    struct host_answer answer = {0};
+    struct host_answer answer = {};
     uint32_t distinct = 0;
 
     for (; list; list = list->ai_next) {
-        union socket_address found = {0};
+        union socket_address found = {};
 
         memcpy(&found, list->ai_addr, MIN(list->ai_addrlen, sizeof(found)));
 

@@ -29,7 +29,7 @@ static void set_timer(struct probe *probe, uint64_t delay)
 
 static struct tuple ends_of(const struct probe *probe)
 {
-    union socket_address near = {0};
+    union socket_address near = {};
     socklen_t size = sizeof(near);
 
     getsockname(probe->fd, &near.any, &size);
@@ -352,7 +352,7 @@ void probe_start(struct probe *probe, struct probe_exchange exchange)
     probe->request = must_calloc(exchange.request_size, 1);
     probe->exchange = exchange;
     probe->exchange.request = memcpy(probe->request, exchange.request, exchange.request_size);
-    probe->reply = (struct reply){0};
+    probe->reply = (struct reply){};
     probe->began = conductor_of(probe)->now;
     probe->stage = PROBE_DIALING;
     if (exchange.wants == PROBE_SYN_ACK && probe->backend->config.socket_path)

@@ -39,7 +39,7 @@ static int fill_set(const struct programs *programs, uint32_t set,
     const struct access_rule *rules = config->access_rules;
     enum access_verdict unlisted =
         access_allows_unlisted(rules, config->access_rule_count) ? ACCESS_ALLOW : ACCESS_DENY;
-    int error = add_rule(programs, set, prefix_make((struct address){{0}}, 0), unlisted);
+    int error = add_rule(programs, set, prefix_make((struct address){{}}, 0), unlisted);
 
     error = error ? error : add_rule(programs, set, prefix_make(address_from_ipv4(0), 0), unlisted);
     for (size_t i = 0; !error && i < config->proxy_count; i++)
@@ -53,7 +53,7 @@ static int fill_set(const struct programs *programs, uint32_t set,
 /* A set's first rule is for the whole of IPv6. */
 static bool has_rules(const struct programs *programs, uint32_t set)
 {
-    struct access_key key = access_key_for(set, &(struct address){{0}}, 0);
+    struct access_key key = access_key_for(set, &(struct address){{}}, 0);
     enum access_verdict verdict;
 
     return bpf_map_lookup_elem(programs->map.access_rules, &key, &verdict) == 0;
@@ -120,7 +120,7 @@ void access_plan_apply(const struct access_plan *plan, size_t position, struct s
 
 static struct set_numbers numbers_in_use(const struct programs *programs)
 {
-    struct set_numbers used = {0};
+    struct set_numbers used = {};
 
     for (uint32_t index = 0; index < SERVICES_MAX; index++) {
         uint32_t number = READ_ONCE(programs->services[index].access_set) % SET_NUMBERS;
@@ -161,5 +161,5 @@ void access_plan_close(struct access_plan *plan)
         access_sets_sweep(plan->programs);
     free(plan->known);
     free(plan->wanted);
-    *plan = (struct access_plan){0};
+    *plan = (struct access_plan){};
 }

@@ -28,9 +28,8 @@ int forwarder_attach(const struct instance *instance, uint32_t ifindex, int prog
     return error && error != -EEXIST ? error : bpf_tc_attach(&hook, &filter);
 }
 
-static int note_filter(const struct nlmsghdr *message, void *found)
+static int note_filter(const struct nlmsghdr *, void *found)
 {
-    (void)message;
     *(bool *)found = true;
     return MNL_CB_OK;
 }

@@ -4,7 +4,6 @@
 #include <linux/if_packet.h>
 #include <netinet/ip.h>
 #include <netinet/ip_icmp.h>
-#include <stdalign.h>
 #include <string.h>
 #include <sys/param.h>
 #include <unistd.h>
@@ -57,7 +56,7 @@ static struct msghdr message_for(struct injected_frame *frame, struct mark_contr
 
     if (!frame->mark)
         return message;
-    *mark = (struct mark_control){0};
+    *mark = (struct mark_control){};
     message.msg_control = mark;
     message.msg_controllen = sizeof(*mark);
 

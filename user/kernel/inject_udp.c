@@ -68,6 +68,5 @@ void inject_dud_through_output(const struct tuple *to)
     dud.check = dud.check == 1 ? 2 : 1;
     inject_through_output(
         &to->local, &to->remote,
-        &(struct payload){
-            &dud, sizeof(dud), IPPROTO_UDP, {.ttl = DEFAULT_TTL}, &(struct piece){0}});
+        &(struct payload){&dud, sizeof(dud), IPPROTO_UDP, {.ttl = DEFAULT_TTL}, &(struct piece){}});
 }

@@ -10,12 +10,11 @@
 #include "base/memory.h"
 #include "kernel/pins.h"
 
-static void note_port(void *context, const void *key, const void *value)
+static void note_port(void *context, const void *key, const void *)
 {
     bool *ports = context;
     const struct tuple *back = key;
 
-    (void)value;
     ports[ntohs(back->local_port)] = true;
 }
 
@@ -37,7 +36,7 @@ static void note_marks(const struct instance *other, bool *ports)
     AUTO_CLOSE int fd = pins_open(other, "ports");
     AUTO_FREE struct port_roles *roles = must_calloc(1, sizeof(*roles));
 
-    if (fd < 0 || bpf_map_lookup_elem(fd, &(__u32){0}, roles))
+    if (fd < 0 || bpf_map_lookup_elem(fd, &(__u32){}, roles))
         return;
     for (size_t port = 0; port < PORT_COUNT; port++)
         ports[port] |= (roles->of[port] & PORT_SOURCE) != 0;
@@ -48,7 +47,7 @@ void port_marks_of_others(const struct instance *instance, bool *ports)
     AUTO_FREE char *path = must_format("%s", instance->pin_directory);
     const char *root = dirname(path);
     DIR *directory = opendir(root);
-    struct instance other = {0};
+    struct instance other = {};
 
     if (!directory)
         return;

@@ -39,7 +39,7 @@ static int load_failure(int error, const char *what)
 static uint32_t pinned_capacity(const struct instance *instance, const char *map)
 {
     AUTO_CLOSE int fd = pins_open(instance, map);
-    struct bpf_map_info info = {0};
+    struct bpf_map_info info = {};
     __u32 size = sizeof(info);
 
     return bpf_obj_get_info_by_fd(fd, &info, &size) ? 0 : info.max_entries;
@@ -49,7 +49,7 @@ static uint32_t pinned_capacity(const struct instance *instance, const char *map
 static int review_earlier_state(const struct instance *instance, struct table_sizes *sizes,
                                 bool joining)
 {
-    struct conductor_state state = {0};
+    struct conductor_state state = {};
     int error = pins_read_conductor(instance, &state);
 
     if (error && error != -ENOENT)
@@ -144,8 +144,8 @@ static void *map_into_memory(const struct bpf_map *map, int *error)
 
 static int expose(struct programs *programs)
 {
-    const __typeof__(programs->skeleton->maps) *maps = &programs->skeleton->maps;
-    const __typeof__(programs->skeleton->progs) *progs = &programs->skeleton->progs;
+    const typeof(programs->skeleton->maps) *maps = &programs->skeleton->maps;
+    const typeof(programs->skeleton->progs) *progs = &programs->skeleton->progs;
     int error = 0;
 
     programs->conductor = map_into_memory(maps->conductor, &error);
@@ -187,7 +187,7 @@ int programs_load(struct programs *programs, const struct instance *instance,
 {
     int error = pins_prepare(instance);
 
-    *programs = (struct programs){0};
+    *programs = (struct programs){};
     if (error == -ENODEV) {
         programs->unavailable = "no BPF file system is mounted at " BPFFS_PATH
                                 ", and the daemon cannot mount one that would outlast it";
@@ -241,7 +241,7 @@ void programs_close(struct programs *programs)
     unmap(programs->outbox, skeleton->maps.outbox);
     unmap(programs->chime, skeleton->maps.chime);
     penstock_bpf__destroy(skeleton);
-    *programs = (struct programs){0};
+    *programs = (struct programs){};
 }
 
 enum outcome programs_order(struct programs *programs, enum verb verb, const struct tuple *tuple,

@@ -150,13 +150,12 @@ static void start_over(struct topology *topology)
     load_devices(topology);
 }
 
-static void on_events(evutil_socket_t fd, short what, void *context)
+static void on_events(evutil_socket_t fd, short, void *context)
 {
     const struct topology_watch *watch = context;
     struct topology *topology = watch->topology;
     alignas(struct nlmsghdr) char buffer[NETLINK_REPLY_SIZE];
 
-    (void)what;
     for (int reads = 0; reads < READS_PER_TURN; reads++) {
         ssize_t size = recv(fd, buffer, sizeof(buffer), 0);
 

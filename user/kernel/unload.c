@@ -58,7 +58,7 @@ static int detach_everywhere(const struct instance *instance)
 static int unload(const struct instance *instance, bool force, bool leaving,
                   struct unload_result *result)
 {
-    struct conductor_state state = {0};
+    struct conductor_state state = {};
     int error = pins_read_conductor(instance, &state);
 
     *result = (struct unload_result){.found = access(instance->pin_directory, F_OK) == 0,

@@ -25,7 +25,7 @@ static uint64_t sum_of(const void *bytes, size_t size)
 /* Never zero, which to UDP means none. */
 static uint16_t checksum_of(uint64_t sum)
 {
-    return (uint16_t) ~(sum % UINT16_MAX);
+    return (uint16_t)~(sum % UINT16_MAX);
 }
 
 static size_t checksum_offset(uint8_t protocol)

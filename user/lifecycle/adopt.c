@@ -188,7 +188,7 @@ static void visit_flow(void *context, const void *client, const void *value)
 
     bool quarantined = flow.plan.back.protocol == IPPROTO_UDP && flow.state != FLOW_FINISHED;
 
-    programs->order->flow.plan.back = quarantined ? (struct tuple){0} : flow.plan.back;
+    programs->order->flow.plan.back = quarantined ? (struct tuple){} : flow.plan.back;
     programs_order(programs, flow_has_ended(flow.state) ? ORDER_FORGET : ORDER_DROP, client,
                    flow.generation);
 }

@@ -66,7 +66,7 @@ static uint32_t position_of(struct sched_backend *backend)
 
 static void pack_opening(const struct opening *from, struct parcel *parcel)
 {
-    struct opening_record record = {0};
+    struct opening_record record = {};
     struct opening_record *to = &record;
 
     OPENING_FIELDS(COPY_FIELD)

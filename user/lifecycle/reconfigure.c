@@ -120,7 +120,7 @@ static void configure_service(struct service *service, const struct service_conf
 /* Gives each service of the configuration its place, and retires the others. */
 static void place_services(struct conductor *conductor, const struct config *config)
 {
-    struct matching matching = {must_calloc(config->service_count, sizeof(struct service *)), {0}};
+    struct matching matching = {must_calloc(config->service_count, sizeof(struct service *)), {}};
 
     match_by_name(conductor, config, &matching);
     match_by_address(conductor, config, &matching);

@@ -31,7 +31,7 @@ struct conductor_record {
 /* clang-format on */
 
 // NOLINTNEXTLINE(bugprone-macro-parentheses): it declares a field
-#define SETTING_FIELD(field) __typeof__(((struct service_config *)NULL)->field) field;
+#define SETTING_FIELD(field) typeof(((struct service_config *)NULL)->field) field;
 
 /* Followed by its totals, each as a record of its own. */
 struct service_record {

@@ -28,9 +28,8 @@ struct release {
     bool busy;
 };
 
-static void cut(struct ticket *ticket, void *context)
+static void cut(struct ticket *ticket, void *)
 {
-    (void)context;
     if (ticket_is_open(ticket))
         connections_cut(ticket, ENDING_KILLED);
 }
@@ -45,23 +44,21 @@ static void reset_connections(struct release *release)
     release->deadline = MIN(release->deadline, conductor->now + RELEASE_RESET_SECONDS * 1000ULL);
 }
 
-static void on_request(evutil_socket_t fd, short what, void *context)
+static void on_request(evutil_socket_t fd, short, void *context)
 {
     struct release *release = context;
     char request = 0;
 
-    (void)what;
     if (read(fd, &request, 1) == 1 && request == RELEASE_RESET)
         reset_connections(release);
     else if (request == RELEASE_YIELD)
         release->busy = false;
 }
 
-static void on_signal(evutil_socket_t fd, short what, void *context)
+static void on_signal(evutil_socket_t fd, short, void *context)
 {
     struct signalfd_siginfo signal;
 
-    (void)what;
     if (read(fd, &signal, sizeof(signal)) > 0)
         reset_connections(context);
 }

@@ -79,7 +79,7 @@ static int load_programs(struct conductor *conductor, const struct config *confi
     error = injector_open(&conductor->injector, programs->conductor->cookie);
     if (error != -EPERM || joining || programs->conductor->places.count.forwarded)
         return error ? log_failure(error == -EPERM ? -EACCES : error, "cannot send packets") : 0;
-    kernel_unload(conductor->instance, false, &(struct unload_result){0});
+    kernel_unload(conductor->instance, false, &(struct unload_result){});
     programs_close(programs);
     return error;
 }

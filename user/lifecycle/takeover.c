@@ -117,7 +117,7 @@ const char *takeover_check_hello(int socket)
 /* Returns only if the successor has died since it was ready. */
 static int step_down(struct conductor *conductor, int socket)
 {
-    struct ucred successor = {0};
+    struct ucred successor = {};
     socklen_t size = sizeof(successor);
 
     getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &successor, &size);
@@ -165,7 +165,7 @@ int takeover_receive(int socket, struct parcel *parcel)
 {
     struct hello hello = own_hello();
 
-    *parcel = (struct parcel){0};
+    *parcel = (struct parcel){};
     if (send(socket, &hello, sizeof(hello), MSG_NOSIGNAL) < 0)
         return -errno;
     return parcel_receive(parcel, socket);

@@ -117,7 +117,7 @@ static struct entry entry_for_sending(struct conntrack *conntrack, const struct 
     struct tuple sent = {tuple->local, tuple->remote, tuple->local_port, tuple->remote_port,
                          tuple->protocol};
     struct netlink_request buffer;
-    struct entry entry = {0};
+    struct entry entry = {};
 
     netlink_ask(conntrack->socket, begin_request(&buffer, IPCTNL_MSG_CT_GET, &sent), read_entry,
                 &entry);
@@ -137,7 +137,7 @@ bool conntrack_undo_nat(struct conntrack *conntrack, struct tuple *client)
 bool conntrack_translates(struct conntrack *conntrack, const struct address *source,
                           const struct endpoint *backend)
 {
-    union socket_address from = {0};
+    union socket_address from = {};
     socklen_t size = sizeof(from);
     AUTO_CLOSE int fd = half_open_start(source, backend);
 

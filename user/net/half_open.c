@@ -36,9 +36,9 @@ int half_open_start(const struct address *source, const struct endpoint *server)
 
 bool half_open_was_answered(int fd)
 {
-    uint32_t counters[SK_MEMINFO_VARS] = {0};
+    uint32_t counters[SK_MEMINFO_VARS] = {};
     socklen_t size = sizeof(counters);
-    struct tcp_info info = {0};
+    struct tcp_info info = {};
     socklen_t info_size = sizeof(info);
 
     getsockopt(fd, SOL_SOCKET, SO_MEMINFO, counters, &size);

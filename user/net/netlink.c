@@ -83,7 +83,7 @@ uint32_t netlink_u32(const struct nlattr *attribute_or_null)
 struct address netlink_address(const struct nlattr *attribute_or_null)
 {
     if (!attribute_or_null)
-        return (struct address){{0}};
+        return (struct address){{}};
 
     bool ipv4 = mnl_attr_get_payload_len(attribute_or_null) == sizeof(struct in_addr);
 

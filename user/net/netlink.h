@@ -2,7 +2,6 @@
 #pragma once
 
 #include <libmnl/libmnl.h>
-#include <stdalign.h>
 
 #include "base/address.h"
 

@@ -34,8 +34,8 @@ static void add_edges(struct regions *regions, struct prefix prefix)
         prefix.length ? start + ((unsigned __int128)1 << (ADDRESS_BITS - prefix.length)) : 0;
 }
 
-_Static_assert((int)RTA_DST == (int)FRA_DST && sizeof(struct rtmsg) == sizeof(struct fib_rule_hdr),
-               "a rule names its destination as a route does");
+static_assert((int)RTA_DST == (int)FRA_DST && sizeof(struct rtmsg) == sizeof(struct fib_rule_hdr),
+              "a rule names its destination as a route does");
 
 static int note_destination(const struct nlmsghdr *message, void *context)
 {
@@ -91,7 +91,7 @@ void regions_load(struct regions *regions, const struct ipsec_policies *ipsec)
     if (regions->too_many)
         return;
     regions->edges = must_resize(regions->edges, REGION_EDGES_MAX, sizeof(*regions->edges));
-    add_edges(regions, prefix_make((struct address){{0}}, 0));
+    add_edges(regions, prefix_make((struct address){{}}, 0));
     add_edges(regions, prefix_make(address_from_ipv4(0), 0));
     for (size_t i = 0; i < ipsec->count; i++)
         add_edges(regions, ipsec->at[i].destination);

@@ -69,7 +69,7 @@ struct route_rules route_rules_read(struct mnl_socket *socket)
     struct netlink_request buffer;
     struct nlmsghdr *request =
         netlink_begin(&buffer, RTM_GETRULE, NLM_F_DUMP, sizeof(struct fib_rule_hdr));
-    struct route_rules rules = {0};
+    struct route_rules rules = {};
 
     return netlink_ask(socket, request, note_rule, &rules) ? (struct route_rules){true, true}
                                                            : rules;

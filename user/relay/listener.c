@@ -27,7 +27,7 @@ int listener_bind(const struct endpoint *endpoint, bool beside)
 
 int listener_accept(int fd, const struct endpoint *endpoint, struct tuple *client)
 {
-    union socket_address address = {0};
+    union socket_address address = {};
     socklen_t size = sizeof(address);
     int accepted = accept4(fd, &address.any, &size, SOCK_NONBLOCK | SOCK_CLOEXEC);
 

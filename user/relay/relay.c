@@ -73,7 +73,7 @@ struct relay_traffic relay_traffic(const struct relay *relay)
 
 void relay_spare_client(const struct relay *relay)
 {
-    setsockopt(relay->client.socket.fd, SOL_SOCKET, SO_LINGER, &(struct linger){0},
+    setsockopt(relay->client.socket.fd, SOL_SOCKET, SO_LINGER, &(struct linger){},
                sizeof(struct linger));
 }
 
@@ -194,8 +194,8 @@ static uint32_t queue_sequence(int fd, int queue)
 bool relay_describe_backend(struct relay *relay, struct relay_backend_end *end)
 {
     int fd = relay->backend.socket.fd;
-    union socket_address near = {0};
-    union socket_address far = {0};
+    union socket_address near = {};
+    union socket_address far = {};
     socklen_t size = sizeof(near);
 
     workers_recall(relay);

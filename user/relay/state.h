@@ -63,7 +63,7 @@ static inline bool relay_has_news(const struct relay *relay)
 /* Zero for a Unix socket. */
 static inline struct tcp_info relay_end_info(const struct relay_end *end)
 {
-    struct tcp_info info = {0};
+    struct tcp_info info = {};
     socklen_t size = sizeof(info);
 
     getsockopt(end->socket.fd, IPPROTO_TCP, TCP_INFO, &info, &size);

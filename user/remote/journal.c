@@ -94,7 +94,7 @@ static char *replay_one(const json_t *change, struct config *config)
 
     if (present && !has(change, "was", present))
         return must_format("the configuration has changed %s to %s", key, present);
-    return config_set(config, target, key, text_of(change, "value"), &(struct config_target){0});
+    return config_set(config, target, key, text_of(change, "value"), &(struct config_target){});
 }
 
 void journal_replay(struct journal *journal, struct config *config)
@@ -186,7 +186,7 @@ static void explain_loss(const json_t *change, const struct config *config, FILE
 {
     const char *target = text_of(change, "target");
     const char *key = text_of(change, "key");
-    AUTO_FREE char *absent = config_resolve(config, target, &(struct config_target){0});
+    AUTO_FREE char *absent = config_resolve(config, target, &(struct config_target){});
     AUTO_FREE char *value = *key ? config_value(config, target, key) : NULL;
 
     if (value && !has(change, "value", value))

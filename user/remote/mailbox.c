@@ -35,13 +35,12 @@ static void run_job(void *context)
 }
 
 /* Not from this callback, in which the job could not give the loop a turn. */
-static void on_bell(evutil_socket_t fd, short what, void *context)
+static void on_bell(evutil_socket_t fd, short, void *context)
 {
     struct mailbox *mailbox = context;
     struct errand *errand = &mailbox->conductor->errand;
     eventfd_t rings;
 
-    (void)what;
     if (errand->run)
         return;
     eventfd_read(fd, &rings);

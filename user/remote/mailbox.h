@@ -3,7 +3,6 @@
 
 #include <event2/event.h>
 #include <pthread.h>
-#include <stdbool.h>
 
 #include "conductor/model.h"
 

@@ -110,9 +110,8 @@ char *remote_view(struct remote *remote, const char *service_or_null, struct vie
     return NULL;
 }
 
-static char *prepare_job(struct conductor *conductor, void *argument)
+static char *prepare_job(struct conductor *conductor, void *)
 {
-    (void)argument;
     snapshot_prepare(conductor);
     return NULL;
 }

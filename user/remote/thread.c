@@ -38,12 +38,11 @@ static bool publish_some(struct remote *remote)
     return count < HAPPENINGS_PER_TURN;
 }
 
-static void on_happenings(evutil_socket_t fd, short what, void *context)
+static void on_happenings(evutil_socket_t fd, short, void *context)
 {
     struct remote *remote = context;
     eventfd_t rings;
 
-    (void)what;
     eventfd_read(fd, &rings);
     if (!publish_some(remote))
         eventfd_write(fd, 1);
@@ -51,12 +50,11 @@ static void on_happenings(evutil_socket_t fd, short what, void *context)
         event_base_loopbreak(remote->base);
 }
 
-static void on_signal(evutil_socket_t fd, short what, void *context)
+static void on_signal(evutil_socket_t fd, short, void *context)
 {
     struct remote *remote = context;
     struct signalfd_siginfo signal;
 
-    (void)what;
     if (read(fd, &signal, sizeof(signal)) < 0)
         return;
     if (signal.ssi_signo == SIGHUP)
@@ -72,7 +70,7 @@ static char *yield_job(struct conductor *conductor, void *argument)
     return must_format("%s", strerror(-takeover_yield(conductor, yield->socket, yield->sockets)));
 }
 
-static void on_hello(evutil_socket_t fd, short what, void *context)
+static void on_hello(evutil_socket_t fd, short, void *context)
 {
     struct remote *remote = context;
     struct front_sockets front = front_sockets(remote->front);
@@ -80,7 +78,6 @@ static void on_hello(evutil_socket_t fd, short what, void *context)
         fd, {instance_lock_descriptor(), front.control, front.http, remote->takeover}};
     const char *objection = takeover_check_hello(fd);
 
-    (void)what;
     while (!publish_some(remote))
         continue;
 
@@ -91,13 +88,12 @@ static void on_hello(evutil_socket_t fd, short what, void *context)
              "the takeover failed, and this daemon carries on: %s", fault ? fault : objection);
 }
 
-static void on_successor(evutil_socket_t fd, short what, void *context)
+static void on_successor(evutil_socket_t fd, short, void *context)
 {
     struct remote *remote = context;
     const struct timeval patience = {HELLO_PATIENCE_SECONDS, 0};
     int socket = takeover_accept(fd);
 
-    (void)what;
     if (socket >= 0 && event_base_once(remote->base, socket, EV_READ, on_hello, remote, &patience))
         close(socket);
     /* Out of descriptors, the socket stays readable. */

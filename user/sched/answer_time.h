@@ -1,7 +1,6 @@
 /* How long a backend has lately taken to answer. Times are in milliseconds. */
 #pragma once
 
-#include <stdbool.h>
 #include <stdint.h>
 
 /* Shorter times are not told apart. */

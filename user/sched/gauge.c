@@ -52,7 +52,7 @@ double gauge_variance(const struct gauge *gauge, const struct tally *tally)
 
 static void begin_sample(struct gauge *gauge, uint64_t now)
 {
-    gauge->sample = (struct tally){0};
+    gauge->sample = (struct tally){};
     gauge->sample_start = now;
     gauge->slack_ms = 0;
 }
@@ -60,7 +60,7 @@ static void begin_sample(struct gauge *gauge, uint64_t now)
 void gauge_restart(struct gauge *gauge, uint32_t skip, uint64_t now)
 {
     begin_sample(gauge, now);
-    gauge->previous = (struct tally){0};
+    gauge->previous = (struct tally){};
     gauge->last_end = now;
     gauge->to_skip = MAX(skip, 1);
 }
@@ -107,11 +107,11 @@ struct sample gauge_note(struct gauge *gauge, struct completion completion, uint
     if (gauge->to_skip) {
         gauge->to_skip--;
         begin_sample(gauge, now);
-        return (struct sample){0};
+        return (struct sample){};
     }
     gauge->sample.count++;
     tally_add(&gauge->sample, &success, completion.succeeded);
     if ((uint64_t)gauge->sample.count % limit || now - gauge->sample_start < SAMPLE_MS_LEAST)
-        return (struct sample){0};
+        return (struct sample){};
     return end_sample(gauge, now);
 }

@@ -25,7 +25,7 @@ static bool came_first(const struct heap_node *a, const struct heap_node *b)
 
 void queue_init(struct queue *queue)
 {
-    *queue = (struct queue){0};
+    *queue = (struct queue){};
     for (int level = 0; level < QUEUE_LEVELS; level++)
         queue->levels[level].ready.wins_tie = came_first;
 }

@@ -45,7 +45,7 @@ static uint32_t within_range(const struct tuner *tuner, double limit)
 
 static void begin_window(struct tuner *tuner, uint64_t now)
 {
-    tuner->window = (struct tally){0};
+    tuner->window = (struct tally){};
     tuner->window_start = now;
 }
 
@@ -58,7 +58,7 @@ static void apply_limit(struct tuner *tuner, uint32_t limit, uint64_t now)
 
 static void search_anew(struct tuner *tuner, double step, bool falling)
 {
-    tuner->base = (struct tally){0};
+    tuner->base = (struct tally){};
     tuner->steps[false] = tuner->steps[true] = step;
     tuner->falling = falling;
     tuner->on_a_run = false;

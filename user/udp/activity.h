@@ -1,7 +1,6 @@
 /* What has passed in a running session, on either lane. */
 #pragma once
 
-#include <stdbool.h>
 #include <stdint.h>
 
 struct session_activity {

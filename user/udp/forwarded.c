@@ -107,11 +107,11 @@ enum detour forwarded_start(struct ticket *ticket)
 
     if (detour != NO_DETOUR)
         return detour;
-    if (!kernel_lane_take_port(ticket, &(struct syn_numbers){0}).port)
+    if (!kernel_lane_take_port(ticket, &(struct syn_numbers){}).port)
         return DETOUR_NO_SOURCE_PORT;
     detour = launch(ticket);
     if (detour != NO_DETOUR) {
-        port_pool_give(ticket->pool, ticket->port, (struct port_history){0}, now);
+        port_pool_give(ticket->pool, ticket->port, (struct port_history){}, now);
         ticket->pool = NULL;
         return detour;
     }

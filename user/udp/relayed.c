@@ -48,7 +48,7 @@ static void note_replies(struct ticket *ticket, const struct inbox *inbox, int c
     verdict_note_activity(ticket, &activity);
 }
 
-static void on_readable(evutil_socket_t fd, short what, void *context)
+static void on_readable(evutil_socket_t fd, short, void *context)
 {
     struct ticket *ticket = context;
     struct conductor *conductor = ticket->service->conductor;
@@ -59,7 +59,6 @@ static void on_readable(evutil_socket_t fd, short what, void *context)
     uint32_t scope = facts->scope;
     int count = udp_receive(fd, inbox);
 
-    (void)what;
     conductor_wake(conductor);
     if (!listener || (count < 0 && udp_was_refused(fd, count)))
         relayed_end(ticket, listener ? ENDING_BACKEND_RESET : ENDING_CUT_OFF);

@@ -89,7 +89,7 @@ bool udp_sender(const struct inbox *inbox, int index, __be16 local_port, struct 
 
     if (!control || !remote.port || address_is_any(&remote.address))
         return false;
-    *client = (struct tuple){remote.address, {{0}}, remote.port, local_port, IPPROTO_UDP};
+    *client = (struct tuple){remote.address, {{}}, remote.port, local_port, IPPROTO_UDP};
     if (sender->any.sa_family == AF_INET) {
         memcpy(&to, CMSG_DATA(control), sizeof(to.ipv4));
         client->local = address_from_ipv4(to.ipv4.ipi_addr.s_addr);

@@ -1,8 +1,6 @@
 /* The daemon's UDP sockets. */
 #pragma once
 
-#include <stdalign.h>
-
 #include <penstock/messages.h>
 
 #include "base/address.h"

@@ -1,7 +1,6 @@
 /* What all UDP sessions share. */
 #pragma once
 
-#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 

@@ -4,8 +4,6 @@
  */
 #pragma once
 
-#include <stdbool.h>
-
 struct ticket;
 
 /* For a session that is ending on a backend that is failing. */
