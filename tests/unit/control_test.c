@@ -35,7 +35,7 @@ static struct event_base *base;
 static struct remote remote;
 static struct front *front;
 
-static int start(void **state)
+static int start(void **)
 {
     if (scratch_enter(state) < 0)
         return -1;
@@ -48,7 +48,7 @@ static int start(void **state)
     return front ? 0 : -1;
 }
 
-static int stop(void **state)
+static int stop(void **)
 {
     front_close(front, false);
     event_base_free(base);
@@ -157,9 +157,8 @@ static void passes_requests_to_the_conductor(void **)
         assert_answer(dialogue[i][0], dialogue[i][1]);
 }
 
-static void selects_connections(void **state)
+static void selects_connections(void **)
 {
-    (void)state;
     assert_answer("{\"command\":\"connections\",\"client\":\"10.0.0.0/8\",\"cursor\":4}",
                   "\"state\":\"waiting\",\"age_ms\":0,\"idle_ms\":0}],\"cursor\":5}");
     assert_false(remote.killed);
@@ -173,7 +172,7 @@ static void selects_connections(void **state)
     assert_int_equal(remote.filter.id, 7);
 }
 
-static void status_and_metrics_tell_the_same_figures(void **state)
+static void status_and_metrics_tell_the_same_figures(void **)
 {
     static const char *const figures[][2] = {
         {"\"max_flows\":64", "\npenstock_max_flows 64\n"},
@@ -205,7 +204,6 @@ static void status_and_metrics_tell_the_same_figures(void **state)
     FILE *out = open_memstream(&metrics, &size);
     struct view view;
 
-    (void)state;
     free(remote_view(&remote, NULL, &view));
     metrics_print(&view, out);
     view_free(&view);

@@ -278,9 +278,8 @@ static char *rules_text(const struct service_config *service, bool allow)
 }
 
 #define RULES_TYPE(name, allow)                                                                    \
-    static char *parse_##name(const char *value, const struct bounds *bounds, void *field)         \
+    static char *parse_##name(const char *value, const struct bounds *, void *field)               \
     {                                                                                              \
-        (void)bounds;                                                                              \
         return replace_rules(OWNER(field, access_rules), allow, value);                            \
     }                                                                                              \
     static char *name##_text(const void *field)                                                    \

@@ -210,9 +210,8 @@ static char *choice_text(const char *choices, unsigned index)
 }
 
 #define CHOICE_TYPE(name, choices)                                                                 \
-    static char *parse_##name(const char *word, const struct bounds *bounds, void *field)          \
+    static char *parse_##name(const char *word, const struct bounds *, void *field)                \
     {                                                                                              \
-        (void)bounds;                                                                              \
         return parse_choice(choices, word, field);                                                 \
     }                                                                                              \
     static char *name##_text(const void *field)                                                    \
