@@ -10,7 +10,7 @@
 /* Sums of these fit 64 bits, and are folded once. */
 ALWAYS_INLINE __u64 word_change(__u32 from, __u32 to)
 {
-    return (__u64)(__u32)~from + to;
+    return (__u64)~from + to;
 }
 
 ALWAYS_INLINE __u32 fold_change(__u64 change)

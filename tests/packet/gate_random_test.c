@@ -180,7 +180,8 @@ static void only_sound_syns_take_places(void **)
     AUTO_CLOSE int listener = listener_bind(&endpoint, false);
 
     stay_on_this_cpu();
-    gate = (typeof(gate)){.endpoint = endpoint};
+    memset(&gate, 0, sizeof(gate));
+    gate.endpoint = endpoint;
     gate.sender = socket(address_family(&endpoint.address), SOCK_RAW, IPPROTO_RAW);
     gate.echo = open_echo();
     rig.service->places.max_connection = MAX_CONNECTION;

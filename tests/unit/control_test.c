@@ -35,7 +35,7 @@ static struct event_base *base;
 static struct remote remote;
 static struct front *front;
 
-static int start(void **)
+static int start(void **state)
 {
     if (scratch_enter(state) < 0)
         return -1;
@@ -48,7 +48,7 @@ static int start(void **)
     return front ? 0 : -1;
 }
 
-static int stop(void **)
+static int stop(void **state)
 {
     front_close(front, false);
     event_base_free(base);

@@ -157,7 +157,7 @@ static int exchange(struct session *session, const json_t *request, json_t **rep
     if (result < 0)
         return result;
     if (length <= 0 || answer[length - 1] != '\n')
-        return -ENODATA;
+        return -ENODATA; // NOLINT(clang-analyzer-unix.Malloc): AUTO_FREE frees it
     if (session->verbatim && is_plain_and_good(answer)) {
         *session->verbatim = answer;
         answer = must_format(CONTROL_GOOD_REPLY "}");

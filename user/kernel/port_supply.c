@@ -62,7 +62,7 @@ void port_supply_refresh(struct port_supply *supply)
 
     supply->exhausted = false;
     if (!range || !reserved)
-        return;
+        return; // NOLINT(clang-analyzer-unix.Malloc): AUTO_FREE frees them
 
     char *settings = must_format("%s%s", range, reserved);
     bool changed = !supply->host_settings || strcmp(settings, supply->host_settings) != 0;

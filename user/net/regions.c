@@ -34,7 +34,7 @@ static void add_edges(struct regions *regions, struct prefix prefix)
         prefix.length ? start + ((unsigned __int128)1 << (ADDRESS_BITS - prefix.length)) : 0;
 }
 
-static_assert((int)RTA_DST == (int)FRA_DST && sizeof(struct rtmsg) == sizeof(struct fib_rule_hdr),
+static_assert(+RTA_DST == +FRA_DST && sizeof(struct rtmsg) == sizeof(struct fib_rule_hdr),
               "a rule names its destination as a route does");
 
 static int note_destination(const struct nlmsghdr *message, void *context)
