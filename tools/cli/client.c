@@ -148,6 +148,7 @@ static int exchange(struct session *session, const json_t *request, json_t **rep
     AUTO_FREE char *answer = NULL;
     size_t size = 0;
 
+    // NOLINTNEXTLINE(clang-analyzer-unix.Stream): it supposes that fdopen fails with errno 0
     if (send(fileno(session->replies), line, strlen(line), MSG_NOSIGNAL) < 0)
         return -errno;
     ssize_t length = getline(&answer, &size, session->replies);
