@@ -1,4 +1,5 @@
 /* penstockd */
+#include <signal.h>
 #include <stdlib.h>
 
 #include "base/instance.h"
@@ -22,9 +23,15 @@ int main(int argc, char **argv)
 
     AUTO_FREE char *misuse = instance_init(&instance, command_line.instance);
 
-    if (!misuse)
-        return daemon_run(&instance, &command_line, argv) ? EXIT_FAILURE : EXIT_SUCCESS;
-    log_line("%s", misuse);
-    config_free(command_line.config);
-    return EXIT_MISUSE;
+    if (misuse) {
+        log_line("%s", misuse);
+        config_free(command_line.config);
+        return EXIT_MISUSE;
+    }
+
+    int error = daemon_run(&instance, &command_line, argv);
+
+    /* The daemon ignores it, but the leak checker waits for a child at exit. */
+    signal(SIGCHLD, SIG_DFL);
+    return error ? EXIT_FAILURE : EXIT_SUCCESS;
 }

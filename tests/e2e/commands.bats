@@ -186,6 +186,8 @@ killed() {
     id=$(ctl connections --json --client 192.0.2.2:4000 | gojq '.connections[].id')
     prints '1 connection reset' ctl kill "$id"
     wait_until prints c1 clients_in c reset
+    # Its last bytes had no answer, so its slot may be held for a moment.
+    wait_until connections_are 'length == 0' --client 192.0.2.2:4000
     fails_saying 1 'no open connection' ctl kill "$id"
     prints '2 connections reset' ctl kill web/a --client 192.0.2.3
     prints '4 connections reset' ctl kill 192.0.2.4/31

@@ -5,6 +5,8 @@ load lib/pressure
 
 FLOOD_SECONDS=5
 CLIENTS_A_SECOND=100
+# That check's own frames take megabytes more as a run goes on, which would pass for the daemon's.
+export ASAN_OPTIONS=detect_stack_use_after_return=0
 
 # Usage: withstand RATE FAMILY [LINE...]. The real clients count from the flood's first moment.
 withstand() {
