@@ -88,6 +88,19 @@ replies_end_a_session() {
     wait_until backend_is a '.failures == 1'
 }
 
+silent_session() {
+    use_lane "$@"
+    udp_start 'Replies 1' "SessionTimeout $(scaled 3)s"
+    udp_send ignored answers=0
+    stays 100 service_is '.running == 1'
+    udp_send ignored answers=0
+    wait_until is_idle
+    backend_is a '.failures == 1'
+}
+
+@test "a session that gets no answer is one failure: kernel" { silent_session kernel 4; }
+@test "a session that gets no answer is one failure: relay" { silent_session relay 6; }
+
 @test "a session ends when each request has had its Replies: kernel" { replies_end_a_session kernel 6; }
 @test "a session ends when each request has had its Replies: relay" { replies_end_a_session relay 4; }
 

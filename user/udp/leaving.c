@@ -156,6 +156,10 @@ static uint64_t review_while_in_use(struct ticket *ticket, const struct session_
         return deadline_after(ticket, since);
     if (!activity->owed && !(silent_to_all && is_usually_answered(ticket, activity, since)))
         return review_one_way(ticket, activity);
+    /* A client that has given up is left to expire, which counts the failure. */
+    if (!activity->heard_at && activity->owed &&
+        activity->sent_at < since + ticket->service->config->session_timeout / 2)
+        return NEVER;
     if (silent_to_all)
         verdict_silent(backend);
     /* If it has nowhere to go, the wait begins again. */
