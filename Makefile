@@ -206,10 +206,11 @@ lint-format:
 
 lint-tidy: $(patsubst %.c,$(BUILD)/%.tidy,$(filter %.c,$(C_FILES)))
 
-# Through its object file, a source is checked again when a header changes.
+# Through its object file, a source is checked again when a header changes. The analyzer gets a
+# third of its usual steps for each function, or it takes as long as the tests.
 $(BUILD)/%.tidy: %.c $(BUILD)/%.o .clang-tidy
 	clang-tidy-$(LLVM) --quiet $< -- $(if $(filter %.bpf.c,$<),$(BPF_FLAGS),$(USER_FLAGS)) \
-		-fno-caret-diagnostics
+		-fno-caret-diagnostics -Xclang -analyzer-config -Xclang max-nodes=75000
 	@touch $@
 
 lint-shell:

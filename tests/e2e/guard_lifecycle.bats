@@ -77,10 +77,10 @@ holds_without_daemon() {
     guarded_start 'MaxConnection 3'
     admits 3 of 4 first
     before=$(bpftool cgroup show "$CGROUP")
-    spawn knocking client peer trickle --count 200 --seconds 100 "$GATEWAY:80"
+    churn_start "$GATEWAY:80" --threads 1 --seconds 100
     wait_until service_is '.refused.max_connection > 1'
     daemon_takeover
-    crash knocking
+    crash churn
     server_has a accepted=3
     prints 3 attached
     refute prints "$before" bpftool cgroup show "$CGROUP"

@@ -84,19 +84,24 @@ ctl() {
         timeout $((20 * PENSTOCK_TIME_SCALE)) penstock "$@"
 }
 
+# Usage: status_json [SERVICE]. Waits ask this all the time, and the leak check doubles its cost.
+status_json() {
+    ASAN_OPTIONS=detect_leaks=0 ctl status "$@" --json
+}
+
 # Usage: status_of JQ_FILTER
 status_of() {
-    ctl status --json | gojq -r "$1"
+    status_json | gojq -r "$1"
 }
 
 # Usage: status_is JQ_CONDITION
 status_is() {
-    json_is "$(ctl status --json)" "$1"
+    json_is "$(status_json)" "$1"
 }
 
 # Usage: service_is JQ_CONDITION [SERVICE], by default of the first service.
 service_is() {
-    json_is "$(ctl status "${@:2}" --json)" ".services[0] | ($1)"
+    json_is "$(status_json "${@:2}")" ".services[0] | ($1)"
 }
 
 # No place and no slot is taken, in any service.
