@@ -26,7 +26,7 @@ LIBS := -Wl,--as-needed -lbpf -levent_core -levent_extra -ljansson -lmnl -lsyste
 
 objects = $(patsubst %.c,$(BUILD)/%.o,$(1))
 BPF_OBJECTS := $(call objects,$(filter-out bpf/guard%,$(wildcard bpf/*.bpf.c)))
-CORE_OBJECTS := $(call objects,$(wildcard user/*/*.c))
+CORE_OBJECTS := $(call objects,$(filter-out user/daemon/main.c,$(wildcard user/*/*.c)))
 CLI_OBJECTS := $(call objects,$(wildcard tools/cli/*.c))
 SKELETON := $(BUILD)/bpf/penstock.skel.h
 GUARD_SKELETON := $(BUILD)/bpf/guard.skel.h
@@ -57,7 +57,7 @@ export PENSTOCK_PREVIOUS ?= $(PENSTOCK_BUILD)/previous
 
 all: $(BUILD)/penstockd $(BUILD)/penstock $(BUILD)/list-keys
 
-$(BUILD)/penstockd: $(BUILD)/user/main.o $(CORE)
+$(BUILD)/penstockd: $(BUILD)/user/daemon/main.o $(CORE)
 	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(LIBS)
 
 $(BUILD)/penstock: $(CLI_OBJECTS) $(CORE)
@@ -112,7 +112,7 @@ $(SKELETON) $(GUARD_SKELETON): $(BUILD)/bpf/%.skel.h:
 	$(BPFTOOL) gen skeleton $(@D)/$*.o name $*_bpf >>$@
 	echo '// NOLINTEND' >>$@
 
-$(BUILD)/user/kernel/programs.o $(call objects,$(wildcard tests/packet/*.c)): $(SKELETON)
+$(BUILD)/user/datapath/programs.o $(call objects,$(wildcard tests/packet/*.c)): $(SKELETON)
 $(BUILD)/user/guard/programs.o: $(GUARD_SKELETON)
 
 $(BUILD)/%.o: %.c | check-packages

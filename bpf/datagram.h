@@ -26,13 +26,13 @@ OUT_OF_LINE void glimpse_record(struct __sk_buff *skb, const struct packet *pack
     if (entry->tag != tag)
         *entry = (struct glimpse_entry){.tag = tag};
     entry->seen = now;
-    entry->glimpse.ifindex = skb->ifindex;
-    entry->glimpse.ip_first_word = packet->ip.v6.first_word;
-    entry->glimpse.ttl = packet->ipv6 ? packet->ip.v6.hop_limit : packet->ip.v4.ttl;
-    entry->glimpse.detour = bpf_skb_get_xfrm_state(skb, 0, &decrypted_by, sizeof(decrypted_by), 0)
-                                ? NO_DETOUR
-                                : DETOUR_IPSEC;
-    __sync_fetch_and_add(&entry->glimpse.datagrams, datagram_count(skb));
+    entry->metadata.ifindex = skb->ifindex;
+    entry->metadata.ip_first_word = packet->ip.v6.first_word;
+    entry->metadata.ttl = packet->ipv6 ? packet->ip.v6.hop_limit : packet->ip.v4.ttl;
+    entry->metadata.relay_reason =
+        bpf_skb_get_xfrm_state(skb, 0, &decrypted_by, sizeof(decrypted_by), 0) ? NO_RELAY_REASON
+                                                                               : RELAY_REASON_IPSEC;
+    __sync_fetch_and_add(&entry->metadata.datagrams, datagram_count(skb));
 }
 
 /* Whether the forwarder carries the datagram, and if so, where to. */
@@ -49,7 +49,7 @@ OUT_OF_LINE bool track_datagram(struct __sk_buff *skb, const struct packet *pack
             glimpse_record(skb, packet);
         return false;
     }
-    if (!match.path && !session_is_entrusted(flow, count))
+    if (!match.path && !session_is_offloaded(flow, count))
         return false;
     if (flow->state != FLOW_OPEN || !arrived_plausibly(skb, flow, !match.path))
         return false;

@@ -54,7 +54,7 @@ ALWAYS_INLINE void remove_disguise(struct __sk_buff *skb)
     skb->priority = 0;
 }
 
-ALWAYS_INLINE int deliver_to_neighbour(const struct hop *hop, const struct address *to)
+ALWAYS_INLINE int deliver_to_neighbour(const struct next_hop *hop, const struct address *to)
 {
     struct address next = address_is_any(&hop->gateway) ? *to : hop->gateway;
     struct bpf_redir_neigh neighbour = {.nh_family = FAMILY_IPV6};
@@ -72,7 +72,7 @@ ALWAYS_INLINE bool fits_hop(struct __sk_buff *skb, const struct packet *packet, 
                             __u32 payload)
 {
     __u32 size = packet->transport_offset - packet->ip_offset + payload;
-    const struct hop *hop = size > SMALLEST_MTU ? entry_at(&hops, hop_index) : NULL;
+    const struct next_hop *hop = size > SMALLEST_MTU ? entry_at(&hops, hop_index) : NULL;
     __u32 mtu = 0;
 
     return !hop || bpf_check_mtu(skb, hop->ifindex, &mtu, 0, 0) < 0 || size <= mtu;
@@ -81,7 +81,7 @@ ALWAYS_INLINE bool fits_hop(struct __sk_buff *skb, const struct packet *packet, 
 ALWAYS_INLINE int deliver(struct __sk_buff *skb, const struct packet *packet, __u32 hop_index,
                           const struct address *to)
 {
-    const struct hop *hop = entry_at(&hops, hop_index);
+    const struct next_hop *hop = entry_at(&hops, hop_index);
 
     if (!hop || hop->kind == HOP_NONE)
         return TC_ACT_SHOT;

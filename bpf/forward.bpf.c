@@ -173,7 +173,7 @@ ALWAYS_INLINE int forward(struct __sk_buff *skb, __u32 link_size, enum origin or
 
 OUT_OF_LINE int carry_injected(struct __sk_buff *skb, enum injection injection, __u32 hop_index)
 {
-    const struct hop *hop = entry_at(&hops, hop_index);
+    const struct next_hop *hop = entry_at(&hops, hop_index);
     struct packet packet = {.origin = FROM_DAEMON};
 
     if (!hop || !parse_frame(skb, ETH_HLEN, &packet))

@@ -84,16 +84,16 @@ int penstock_refuse(struct sk_reuseport_md *context)
 }
 
 /* The listener takes over, and the daemon takes the place once the handshake has proved it. */
-ALWAYS_INLINE int pass_unticketed(struct service_state *service, enum detour detour)
+ALWAYS_INLINE int pass_unticketed(struct service_state *service, enum relay_reason relay_reason)
 {
     __sync_fetch_and_add(&service->unticketed_syns, 1);
-    service->unticketed_because = detour;
+    service->unticketed_because = relay_reason;
     return FILTER_PASS;
 }
 
 ALWAYS_INLINE void describe_arrival(struct __sk_buff *skb, const struct knock *knock,
-                                    const struct listener_state *listener, enum detour detour,
-                                    struct arrival *arrival)
+                                    const struct listener_state *listener,
+                                    enum relay_reason relay_reason, struct arrival *arrival)
 {
     const struct sighting *sighting = sighting_find(&knock->tuple, knock->tcp.seq);
     __u64 size = tcp_header_size(&knock->tcp);
@@ -102,7 +102,9 @@ ALWAYS_INLINE void describe_arrival(struct __sk_buff *skb, const struct knock *k
     arrival->heavy = listener->heavy;
     arrival->cpu = bpf_get_smp_processor_id();
     arrival->time_ns = bpf_ktime_get_ns();
-    arrival->detour = detour != NO_DETOUR ? detour : sighting ? sighting->detour : DETOUR_INDIRECT;
+    arrival->relay_reason = relay_reason != NO_RELAY_REASON ? relay_reason
+                            : sighting                      ? sighting->relay_reason
+                                                            : RELAY_REASON_INDIRECT;
     barrier_var(size); /* Or clang checks the unscaled field, and the verifier loses the bound. */
     if (!sighting || size < sizeof(knock->tcp))
         return;
@@ -117,7 +119,7 @@ ALWAYS_INLINE void describe_arrival(struct __sk_buff *skb, const struct knock *k
 ALWAYS_INLINE int take_ticket(const struct knock *knock, struct service_state *service,
                               struct conductor_state *all, struct report *report)
 {
-    bool held = report->arrival.detour == NO_DETOUR;
+    bool held = report->arrival.relay_reason == NO_RELAY_REASON;
     struct flow flow = {.state = held ? FLOW_HELD : FLOW_LISTENER,
                         .generation = report->generation,
                         .service = report->arrival.service,
@@ -128,7 +130,7 @@ ALWAYS_INLINE int take_ticket(const struct knock *knock, struct service_state *s
         bpf_ringbuf_discard(report, BPF_RB_NO_WAKEUP);
         if (bpf_map_lookup_elem(&flows, &knock->tuple))
             return FILTER_DROP;
-        return pass_unticketed(service, DETOUR_TABLE_FULL);
+        return pass_unticketed(service, RELAY_REASON_TABLE_FULL);
     }
 
     enum take take = places_take(&service->places, &all->places, &refusal);
@@ -140,7 +142,7 @@ ALWAYS_INLINE int take_ticket(const struct knock *knock, struct service_state *s
     bpf_map_delete_elem(&flows, &knock->tuple);
     if (take == TAKE_CONTENDED || !held) {
         bpf_ringbuf_discard(report, BPF_RB_NO_WAKEUP);
-        return pass_unticketed(service, DETOUR_RING_FULL);
+        return pass_unticketed(service, RELAY_REASON_RING_FULL);
     }
     count_refusal(service, refusal);
     report->kind = REPORT_LOST_RACE;
@@ -157,10 +159,10 @@ ALWAYS_INLINE int admit(struct __sk_buff *skb, const struct knock *knock)
     if (!listener || !service || !all)
         return FILTER_PASS;
 
-    enum detour detour = READ_ONCE(service->detour);
+    enum relay_reason relay_reason = READ_ONCE(service->relay_reason);
 
-    if (detour == DETOUR_FLOOD)
-        return pass_unticketed(service, detour);
+    if (relay_reason == RELAY_REASON_FLOOD)
+        return pass_unticketed(service, relay_reason);
 
     /* Half of the ring is kept for closes, which free what arrivals need. */
     struct report *report =
@@ -169,8 +171,8 @@ ALWAYS_INLINE int admit(struct __sk_buff *skb, const struct knock *knock)
             : NULL;
 
     if (!report)
-        return pass_unticketed(service, DETOUR_RING_FULL);
-    describe_arrival(skb, knock, listener, detour, &report->arrival);
+        return pass_unticketed(service, RELAY_REASON_RING_FULL);
+    describe_arrival(skb, knock, listener, relay_reason, &report->arrival);
     return take_ticket(knock, service, all, report);
 }
 

@@ -13,7 +13,7 @@
 struct glimpse_entry {
     __u64 tag;
     __u32 seen;
-    struct glimpse glimpse;
+    struct datagram_metadata metadata;
 };
 
 struct glimpse_set {
@@ -44,21 +44,21 @@ ALWAYS_INLINE struct glimpse_entry *glimpse_entry_for(__u64 tag, __u32 now)
 
     if (!set)
         return NULL;
-    for (__u32 way = 0; way < GLIMPSE_WAYS; way++) {
-        if (set->at[way].tag == tag)
-            return &set->at[way];
-        if (now - set->at[way].seen >= age) {
-            age = now - set->at[way].seen;
-            oldest = way;
+    for (__u32 route = 0; route < GLIMPSE_WAYS; route++) {
+        if (set->at[route].tag == tag)
+            return &set->at[route];
+        if (now - set->at[route].seen >= age) {
+            age = now - set->at[route].seen;
+            oldest = route;
         }
     }
     return &set->at[oldest];
 }
 
-OUT_OF_LINE struct glimpse *glimpse_find(const struct tuple *client)
+OUT_OF_LINE struct datagram_metadata *glimpse_find(const struct tuple *client)
 {
     __u64 tag = glimpse_tag(client);
     struct glimpse_entry *entry = glimpse_entry_for(tag, 0);
 
-    return entry && entry->tag == tag ? &entry->glimpse : NULL;
+    return entry && entry->tag == tag ? &entry->metadata : NULL;
 }

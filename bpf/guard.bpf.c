@@ -363,20 +363,20 @@ ALWAYS_INLINE int adopt(__u64 cookie, const struct guard_connection *connection)
     return !socket_track(&guard, cookie, &claim, connection->bound_ifindex);
 }
 
-struct guard_order order;
+struct guard_command command;
 
 SEC("syscall")
 int penstock_survey(void *context);
 int penstock_survey(void *context __attribute__((unused)))
 {
-    if (order.verb == GUARD_ADOPT)
-        return adopt(order.cookie, &order.connection);
-    if (order.verb == GUARD_RELEASE)
-        socket_release(order.cookie);
-    else if (order.verb == GUARD_COUNT_CLIENT)
-        socket_count_client(order.cookie);
+    if (command.opcode == GUARD_ADOPT)
+        return adopt(command.cookie, &command.connection);
+    if (command.opcode == GUARD_RELEASE)
+        socket_release(command.cookie);
+    else if (command.opcode == GUARD_COUNT_CLIENT)
+        socket_count_client(command.cookie);
     else
-        claims_review(SERVICES_MAX, &order.connection.tuple, order.now);
+        claims_review(SERVICES_MAX, &command.connection.tuple, command.now);
     return 0;
 }
 

@@ -32,7 +32,7 @@ ALWAYS_INLINE enum refusal judge(__u32 index, const struct service_state *servic
     if (per_client != UNLIMITED && client_is_full(index, client, per_client))
         return REFUSAL_CLIENT_FULL;
     /* In a flood the places may be held by forged SYNs, which a proven client displaces. */
-    if (service->detour == DETOUR_FLOOD)
+    if (service->relay_reason == RELAY_REASON_FLOOD)
         return ADMITTED;
     return all ? places_judge(&service->places, &all->places) : ADMITTED;
 }

@@ -43,7 +43,7 @@ struct sighting {
     __be32 isn;
     __u32 ifindex;
     __u8 macs[MAC_PAIR_SIZE];
-    enum detour detour;
+    enum relay_reason relay_reason;
 };
 
 /* A driver may pass a batch of packets through tc before the first of them reaches the gate. */
@@ -63,11 +63,11 @@ struct trail {
 
 MAP(conductor, ARRAY, __u32, struct conductor_state, 1, BPF_F_MMAPABLE);
 MAP(services, ARRAY, __u32, struct service_state, SERVICES_MAX, BPF_F_MMAPABLE);
-MAP(hops, ARRAY, __u32, struct hop, HOPS_MAX, BPF_F_MMAPABLE);
+MAP(hops, ARRAY, __u32, struct next_hop, HOPS_MAX, BPF_F_MMAPABLE);
 MAP(ports, ARRAY, __u32, struct port_roles, 1, BPF_F_MMAPABLE);
 MAP(doorbell, ARRAY, __u32, struct doorbell, 1, BPF_F_MMAPABLE);
-MAP(orders, ARRAY, __u32, struct order, QUEUED_ORDERS_MAX + 1, BPF_F_MMAPABLE);
-MAP(outbox, ARRAY, __u32, struct letter, INJECT_BATCH, BPF_F_MMAPABLE);
+MAP(commands, ARRAY, __u32, struct flow_command, QUEUED_COMMANDS_MAX + 1, BPF_F_MMAPABLE);
+MAP(tx_batch, ARRAY, __u32, struct tx_frame, INJECT_BATCH, BPF_F_MMAPABLE);
 MAP(chime, ARRAY, __u32, enum chime, 1, BPF_F_MMAPABLE);
 MAP(flows, HASH, struct tuple, struct flow, SIZED_BY_DAEMON, BPF_F_NO_PREALLOC);
 MAP(returns, HASH, struct tuple, struct return_path, SIZED_BY_DAEMON, BPF_F_NO_PREALLOC);

@@ -54,8 +54,8 @@ ALWAYS_INLINE struct match match_session(struct tuple tuple, __u32 role)
 ALWAYS_INLINE bool arrived_plausibly(const struct __sk_buff *skb, const struct flow *flow,
                                      bool from_client)
 {
-    const struct hop *client = entry_at(&hops, flow->client.hop);
-    const struct hop *backend = entry_at(&hops, flow->backend.hop);
+    const struct next_hop *client = entry_at(&hops, flow->client.hop);
+    const struct next_hop *backend = entry_at(&hops, flow->backend.hop);
 
     if (!client || !backend)
         return false;

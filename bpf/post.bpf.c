@@ -6,7 +6,7 @@
 
 VERIFIED_ONCE(int post_letter(struct __sk_buff *skb, __u32 index))
 {
-    const struct letter *letter = entry_at(&outbox, index);
+    const struct tx_frame *letter = entry_at(&tx_batch, index);
 
     if (!letter)
         return -1;

@@ -40,20 +40,20 @@ ALWAYS_INLINE void session_note(struct flow *flow, bool from_client, __u32 bytes
 }
 
 /* Otherwise the datagrams are counted as left to the daemon. */
-ALWAYS_INLINE bool session_is_entrusted(struct flow *flow, __u32 datagrams)
+ALWAYS_INLINE bool session_is_offloaded(struct flow *flow, __u32 datagrams)
 {
-    return READ_ONCE(flow->detoured) & ENTRUSTED ||
-           __sync_fetch_and_add(&flow->detoured, datagrams * DETOURED_ONE) & ENTRUSTED;
+    return READ_ONCE(flow->passed_up) & OFFLOADED ||
+           __sync_fetch_and_add(&flow->passed_up, datagrams * PASSED_UP_ONE) & OFFLOADED;
 }
 
 /* Moves the count of datagrams that came before the session into it. */
-ALWAYS_INLINE const struct glimpse *session_absorb_glimpse(struct flow *flow,
-                                                           const struct tuple *client)
+ALWAYS_INLINE const struct datagram_metadata *session_absorb_glimpse(struct flow *flow,
+                                                                     const struct tuple *client)
 {
-    struct glimpse *glimpse = glimpse_find(client);
+    struct datagram_metadata *metadata = glimpse_find(client);
 
-    if (glimpse)
-        __sync_fetch_and_add(&flow->detoured,
-                             __sync_lock_test_and_set(&glimpse->datagrams, 0) * DETOURED_ONE);
-    return glimpse;
+    if (metadata)
+        __sync_fetch_and_add(&flow->passed_up,
+                             __sync_lock_test_and_set(&metadata->datagrams, 0) * PASSED_UP_ONE);
+    return metadata;
 }

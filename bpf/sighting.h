@@ -50,9 +50,10 @@ OUT_OF_LINE void sighting_record(struct __sk_buff *skb, const struct packet *pac
     else
         __builtin_memset(sighting->macs, 0, sizeof(sighting->macs));
     if (bpf_skb_get_xfrm_state(skb, 0, &decrypted_by, sizeof(decrypted_by), 0) == 0)
-        sighting->detour = DETOUR_IPSEC;
+        sighting->relay_reason = RELAY_REASON_IPSEC;
     else /* Dropping a SYN that reuses TIME_WAIT makes some kernels' next ISN predictable. */
-        sighting->detour = tuple_has_socket(skb, packet) ? DETOUR_TIME_WAIT : NO_DETOUR;
+        sighting->relay_reason =
+            tuple_has_socket(skb, packet) ? RELAY_REASON_TIME_WAIT : NO_RELAY_REASON;
 }
 
 OUT_OF_LINE const struct sighting *sighting_find(const struct tuple *tuple, __be32 isn)

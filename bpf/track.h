@@ -58,8 +58,8 @@ ALWAYS_INLINE void side_heard(struct side *side, const struct packet *packet)
 /* Asks the daemon to probe both ends, once until it has done so. */
 ALWAYS_INLINE void flow_doubt(struct flow *flow, const struct tuple *client)
 {
-    if (!(__sync_fetch_and_or(&flow->marks, MARK_DOUBTED) & MARK_DOUBTED))
-        report_flow(REPORT_DOUBT, client, flow);
+    if (!(__sync_fetch_and_or(&flow->marks, MARK_PROBE_REQUESTED) & MARK_PROBE_REQUESTED))
+        report_flow(REPORT_PROBE_REQUEST, client, flow);
 }
 
 ALWAYS_INLINE void track_reset(struct flow *flow, const struct tuple *client, struct side *own,

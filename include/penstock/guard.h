@@ -75,15 +75,15 @@ struct guard_reset {
     __u32 ifindex;
 };
 
-enum guard_verb {
+enum guard_opcode {
     GUARD_ADOPT,         /* counts `connection`, whatever the limits */
     GUARD_RELEASE,       /* stops counting it */
     GUARD_COUNT_CLIENT,  /* counts it toward MaxPerClient too */
     GUARD_EXPIRE_CLAIMS, /* those that are too old at `now` */
 };
 
-struct guard_order {
-    enum guard_verb verb;
+struct guard_command {
+    enum guard_opcode opcode;
     __u32 zero;
     __u64 now;
     __u64 cookie;

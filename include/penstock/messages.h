@@ -57,12 +57,12 @@ struct syn {
 
 /* Reports go up the ring. Only an arrival cannot be lost; the rest are hints about the maps. */
 enum report_kind {
-    REPORT_ARRIVAL,   /* the gate took a place */
-    REPORT_LOST_RACE, /* the last place went while this SYN was between the gate's programs */
-    REPORT_GAVE_UP,   /* the client reset its handshake with the listener */
-    REPORT_ANSWER,    /* the backend said something that is for the daemon, not the client */
-    REPORT_DOUBT,     /* a packet suggests that one end has lost the connection */
-    REPORT_OVERSIZE,  /* a datagram is too large for the next link */
+    REPORT_ARRIVAL,       /* the gate took a place */
+    REPORT_LOST_RACE,     /* the last place went while this SYN was between the gate's programs */
+    REPORT_GAVE_UP,       /* the client reset its handshake with the listener */
+    REPORT_ANSWER,        /* the backend said something that is for the daemon, not the client */
+    REPORT_PROBE_REQUEST, /* a packet suggests that one end has lost the connection */
+    REPORT_OVERSIZE,      /* a datagram is too large for the next link */
     REPORT_CLOSED,
     REPORT_SLOW_ANSWER,
     REPORT_HALF_CLOSED, /* the client has acknowledged the backend's FIN, and sent none */
@@ -72,7 +72,7 @@ struct arrival {
     struct syn syn;
     __u32 service;
     __u32 heavy;
-    enum detour detour; /* NO_DETOUR: the SYN is held */
+    enum relay_reason relay_reason; /* NO_DETOUR: the SYN is held */
     __u32 cpu;
     __u32 time_ns; /* the low half of CLOCK_MONOTONIC */
 };
@@ -135,59 +135,59 @@ enum chime {
 #define CHIME_ETHERTYPE 0x88b5
 
 /* Orders run in the kernel, where a change of state can be one compare-and-swap. */
-enum verb {
-    ORDER_NONE,
-    ORDER_REVIEW, /* sets `flow.plan.ticket`, and clears MARK_DOUBTED */
-    ORDER_LAUNCH, /* HELD -> CONNECTING, with `flow.plan` and the hops; a session opens and carries
+enum opcode {
+    OP_NONE,
+    OP_REVIEW,    /* sets `flow.plan.ticket`, and clears MARK_DOUBTED */
+    OP_LAUNCH,    /* HELD -> CONNECTING, with `flow.plan` and the hops; a session opens and carries
                    */
-    ORDER_RECALL, /* CONNECTING | HELD -> HELD */
-    ORDER_HAND_BACK, /* HELD -> LISTENER */
-    ORDER_DROP,      /* deletes a flow that the forwarder does not carry */
-    ORDER_GIVE_UP,   /* ANSWERED -> ABORTED */
-    ORDER_ABORT,     /* ANSWERED | OPEN -> ABORTED */
-    ORDER_FORGET,    /* deletes an ended flow, and the return path at `flow.plan.back` */
-    ORDER_REROUTE,
-    ORDER_COUNT_FLOW, /* counts an open flow toward MaxPerClient, whatever the limit */
-    ORDER_ENTER,   /* makes a session in `flow.service`, or declines and shows the one there is */
-    ORDER_CARRY,   /* counts `datagrams` of `flow.client.bytes` that the daemon is about to send */
-    ORDER_ENTRUST, /* once `datagrams` is all that were left to the daemon, or is UNLIMITED */
+    OP_RECALL,    /* CONNECTING | HELD -> HELD */
+    OP_HAND_BACK, /* HELD -> LISTENER */
+    OP_DROP,      /* deletes a flow that the forwarder does not carry */
+    OP_GIVE_UP,   /* ANSWERED -> ABORTED */
+    OP_ABORT,     /* ANSWERED | OPEN -> ABORTED */
+    OP_FORGET,    /* deletes an ended flow, and the return path at `flow.plan.back` */
+    OP_REROUTE,
+    OP_COUNT_FLOW, /* counts an open flow toward MaxPerClient, whatever the limit */
+    OP_ENTER,      /* makes a session in `flow.service`, or declines and shows the one there is */
+    OP_CARRY,      /* counts `datagrams` of `flow.client.bytes` that the daemon is about to send */
+    OP_OFFLOAD,    /* once `datagrams` is all that were left to the daemon, or is UNLIMITED */
     /* These act on the count of `tuple.remote` in `flow.service`. */
-    ORDER_TAKE_CLIENT,
-    ORDER_COUNT_CLIENT,
-    ORDER_RELEASE_CLIENT,
-    ORDER_RECOUNT_CLIENT,
+    OP_TAKE_CLIENT,
+    OP_COUNT_CLIENT,
+    OP_RELEASE_CLIENT,
+    OP_RECOUNT_CLIENT,
 };
 
-enum outcome {
-    ORDER_DONE,
-    ORDER_GONE,     /* no flow of that generation */
-    ORDER_DECLINED, /* the flow is in another state, or the client is at its limit */
-    ORDER_NO_ROOM,
+enum command_result {
+    COMMAND_DONE,
+    COMMAND_GONE,     /* no flow of that generation */
+    COMMAND_DECLINED, /* the flow is in another state, or the client is at its limit */
+    COMMAND_NO_ROOM,
 };
 
 /* The latest datagram that tc saw from a client without a session. */
-struct glimpse {
+struct datagram_metadata {
     __u32 datagrams;
     __u32 ifindex;
     __be32 ip_first_word;
     __u32 ttl;
-    enum detour detour;
+    enum relay_reason relay_reason;
 };
 
-#define QUEUED_ORDERS_MAX 128
+#define QUEUED_COMMANDS_MAX 128
 
 /*
  * One run obeys the orders at 1 to `queued`, which get no answer, and then the one at 0. Unless its
  * flow is gone, `flow` comes back as a copy of it.
  */
-struct order {
-    enum verb verb;
+struct flow_command {
+    enum opcode opcode;
     __u32 generation;
     struct tuple tuple;
     struct flow flow;
     __u32 queued;
     __u32 datagrams;
-    struct glimpse glimpse; /* comes back from ORDER_ENTER */
+    struct datagram_metadata metadata; /* comes back from ORDER_ENTER */
 };
 
 /* The daemon injects packets into the loopback device, with one of these and a hop in the mark. */
@@ -202,7 +202,7 @@ enum injection {
 #define INJECT_BATCH 64
 
 /* An injected frame that is small enough for the outbox: any segment, and most DNS queries. */
-struct letter {
+struct tx_frame {
     __u32 mark;
     __u32 size;
     __u8 frame[248];

@@ -17,7 +17,7 @@
     X(POOL_FULL, pool_full, "the Pool of tickets is at its ceiling")
 
 /* Why a connection travels by relay. Maps store "no reason" too, so NONE keeps its position. */
-#define DETOURS(X, NONE)                                                                           \
+#define RELAY_REASONS(X, NONE)                                                                     \
     X(CONFIGURED, configured, "Lane is relay")                                                     \
     X(NO_EBPF, no_ebpf, "eBPF is not available")                                                   \
     X(WAITED, waited, "the wait was too long to hold the SYN")                                     \
@@ -42,8 +42,8 @@ enum refusal {
     ADMITTED = REFUSAL_COUNT, /* only ever returned: it moves, so nothing may store it */
 };
 
-#define AS_DETOUR(id, name, text) DETOUR_##id,
-#define AS_NO_DETOUR() NO_DETOUR,
-enum detour {
-    DETOURS(AS_DETOUR, AS_NO_DETOUR) DETOUR_COUNT,
+#define AS_RELAY_REASON(id, name, text) RELAY_REASON_##id,
+#define AS_NO_RELAY_REASON() NO_RELAY_REASON,
+enum relay_reason {
+    RELAY_REASONS(AS_RELAY_REASON, AS_NO_RELAY_REASON) RELAY_REASON_COUNT,
 };

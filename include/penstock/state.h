@@ -35,10 +35,10 @@ struct service_state {
     __u32 access_set; /* which rules in `access_rules` apply; 0 for none */
     /* Why every SYN goes straight to the listener, or NO_DETOUR. With DETOUR_FLOOD, the daemon
      * takes the place after accept(). */
-    enum detour detour;
-    enum detour unticketed_because; /* of the latest of these */
-    __u64 access_digest;            /* of the rules in `access_set` */
-    __u64 unticketed_syns;          /* passed to the listener without a place */
+    enum relay_reason relay_reason;
+    enum relay_reason unticketed_because; /* of the latest of these */
+    __u64 access_digest;                  /* of the rules in `access_set` */
+    __u64 unticketed_syns;                /* passed to the listener without a place */
     __u64 refused[REFUSAL_SLOTS];
 };
 
@@ -90,7 +90,7 @@ enum hop_kind {
 };
 
 /* A way out of the host. No MAC address is kept: the kernel's neighbour table supplies it. */
-struct hop {
+struct next_hop {
     enum hop_kind kind;
     __u32 ifindex;
     struct address gateway; /* :: when the peer is on the link */
@@ -139,7 +139,7 @@ enum flow_mark {
     MARK_FIN_ACKED = 1 << 2,
     MARK_OPENED = 1 << 4,
     MARK_CLIENT_COUNTED = 1 << 5,
-    MARK_DOUBTED = 1 << 6,
+    MARK_PROBE_REQUESTED = 1 << 6,
     MARK_CLIENT_CLOSED_FIRST = 1 << 7, /* so the backend keeps no TIME_WAIT */
 };
 
@@ -197,8 +197,8 @@ struct flow_plan {
 #define REPLIES_UNCOUNTED 0xffff
 
 /* The bits of a session's `detoured`. */
-#define ENTRUSTED 1
-#define DETOURED_ONE 2
+#define OFFLOADED 1
+#define PASSED_UP_ONE 2
 
 /* A TCP connection or a UDP session, keyed by the client's tuple. */
 struct flow {
@@ -208,7 +208,7 @@ struct flow {
     __u32 service;
     union {
         __u32 isn;
-        __u32 detoured; /* counts the datagrams that were left to the daemon */
+        __u32 passed_up; /* counts the datagrams that were left to the daemon */
     };
     union {
         __u32 fin_timestamp; /* on the client's FIN, or 0 */

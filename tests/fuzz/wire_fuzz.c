@@ -2,9 +2,9 @@
 #include <assert.h>
 #include <string.h>
 
+#include "base/proxy_header.h"
 #include "health/dns.h"
 #include "health/replies.h"
-#include "relay/proxy_header.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 

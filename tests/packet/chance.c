@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <sys/param.h>
 
+#include "base/loop.h"
 #include "base/memory.h"
-#include "base/timer.h"
 #include "rig.h"
 
 uint32_t random_word(void)

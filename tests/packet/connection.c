@@ -17,13 +17,14 @@ struct address test_address(uint8_t network, uint8_t host)
                              htonl(0x01010101U * network), htonl(host)}};
 }
 
-enum outcome connection_order(const struct connection *connection, enum verb verb)
+enum command_result connection_order(const struct connection *connection, enum opcode opcode)
 {
-    rig.programs.order->flow = (struct flow){
+    rig.programs.command->flow = (struct flow){
         .plan = {.back = connection->tuple[BACKEND], .mss = PLAN_MSS, .flips = connection->flips},
         .client.hop = CLIENT_HOP,
         .backend.hop = BACKEND_HOP};
-    return programs_order(&rig.programs, verb, &connection->tuple[CLIENT], connection->generation);
+    return programs_order(&rig.programs, opcode, &connection->tuple[CLIENT],
+                          connection->generation);
 }
 
 static void admit(const struct connection *connection)
@@ -51,9 +52,9 @@ struct connection connection_plan(uint8_t number, uint8_t protocol)
         .generation = ++generations};
 
     /* Every test packet arrives on the loopback device. Clients may use any. */
-    rig.programs.hops[CLIENT_HOP] = (struct hop){.kind = HOP_ETHERNET, .ifindex = 7};
+    rig.programs.hops[CLIENT_HOP] = (struct next_hop){.kind = HOP_ETHERNET, .ifindex = 7};
     rig.programs.hops[BACKEND_HOP] =
-        (struct hop){.kind = HOP_ETHERNET, .ifindex = LOOPBACK_IFINDEX};
+        (struct next_hop){.kind = HOP_ETHERNET, .ifindex = LOOPBACK_IFINDEX};
     rig.programs.ports->of[source_port] = PORT_SOURCE;
     return connection;
 }
@@ -66,7 +67,7 @@ struct connection connection_launch(uint8_t number, uint16_t flips, uint32_t isn
     connection.next[BACKEND] = isn - 20;
     connection.flips = flips;
     admit(&connection);
-    assert_int_equal(connection_order(&connection, ORDER_LAUNCH), ORDER_DONE);
+    assert_int_equal(connection_order(&connection, OP_LAUNCH), COMMAND_DONE);
     connection.next[CLIENT]++;
     return connection;
 }

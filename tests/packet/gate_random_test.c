@@ -8,7 +8,7 @@
 
 #include "base/memory.h"
 #include "chance.h"
-#include "kernel/gate.h"
+#include "datapath/gate.h"
 #include "relay/listener.h"
 #include "rig.h"
 
@@ -100,7 +100,8 @@ static void expect_arrival(unsigned client, const struct datagram *syn, bool see
     assert_int_equal(rig.reports[REPORT_ARRIVAL], ++gate.arrivals);
     assert_memory_equal(&report->tuple, &tuple, sizeof(tuple));
     assert_int_equal(report->arrival.service, SERVICE);
-    assert_int_equal(report->arrival.detour, seen_by_tc ? NO_DETOUR : DETOUR_INDIRECT);
+    assert_int_equal(report->arrival.relay_reason,
+                     seen_by_tc ? NO_RELAY_REASON : RELAY_REASON_INDIRECT);
     if (seen_by_tc)
         assert_memory_equal(&report->arrival.syn, syn->bytes + syn->transport, sound_syn_size(syn));
     gate.has_ticket[client] = true;
@@ -129,8 +130,8 @@ static void release(unsigned client)
 {
     struct tuple tuple = tuple_of(client);
 
-    assert_int_equal(programs_order(&rig.programs, ORDER_DROP, &tuple, gate.generation[client]),
-                     ORDER_DONE);
+    assert_int_equal(programs_order(&rig.programs, OP_DROP, &tuple, gate.generation[client]),
+                     COMMAND_DONE);
     places_add(&rig.service->places, &rig.programs.conductor->places, -count_step(1, 0));
     gate.has_ticket[client] = false;
     gate.open--;

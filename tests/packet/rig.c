@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 #include "base/memory.h"
-#include "kernel/pins.h"
+#include "base/pins.h"
 
 #define FLOWS_MAX 64
 
@@ -68,8 +68,8 @@ int rig_reset_ipv4(void **)
     memset(rig.reports, 0, sizeof(rig.reports));
     rig.programs.conductor->places = empty;
     rig.programs.ports->of[LISTEN_PORT] = PORT_LISTEN | PORT_LISTEN_UDP;
-    *rig.service =
-        (struct service_state){.places = empty, .max_per_client = UNLIMITED, .detour = NO_DETOUR};
+    *rig.service = (struct service_state){
+        .places = empty, .max_per_client = UNLIMITED, .relay_reason = NO_RELAY_REASON};
     rig.device = HOP_ETHERNET;
     rig.ipv6 = false;
     return 0;

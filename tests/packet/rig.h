@@ -6,7 +6,7 @@
 #include <stdarg.h>
 
 #include "datagram.h"
-#include "kernel/programs.h"
+#include "datapath/programs.h"
 
 #include <cmocka.h>
 

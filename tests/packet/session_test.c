@@ -11,23 +11,24 @@
 #define STEPS 30000
 #define FRAGMENT_SIZE 64
 
-static enum outcome order(const struct connection *session, enum verb verb, uint32_t datagrams)
+static enum command_result command(const struct connection *session, enum opcode opcode,
+                                   uint32_t datagrams)
 {
-    rig.programs.order->datagrams = datagrams;
-    return programs_order(&rig.programs, verb, &session->tuple[CLIENT], session->generation);
+    rig.programs.command->datagrams = datagrams;
+    return programs_order(&rig.programs, opcode, &session->tuple[CLIENT], session->generation);
 }
 
 /* The daemon has sent on one request. */
 static void launch(const struct connection *session, uint16_t replies)
 {
-    rig.programs.order->flow.service = SERVICE;
-    assert_int_equal(order(session, ORDER_ENTER, 0), ORDER_DONE);
+    rig.programs.command->flow.service = SERVICE;
+    assert_int_equal(command(session, OP_ENTER, 0), COMMAND_DONE);
     places_add(&rig.service->places, &rig.programs.conductor->places, count_step(1, 0));
-    rig.programs.order->flow =
+    rig.programs.command->flow =
         (struct flow){.plan = {.back = session->tuple[BACKEND], .replies = replies},
                       .client.hop = CLIENT_HOP,
                       .backend.hop = BACKEND_HOP};
-    assert_int_equal(order(session, ORDER_LAUNCH, 1), ORDER_DONE);
+    assert_int_equal(command(session, OP_LAUNCH, 1), COMMAND_DONE);
 }
 
 static struct connection session_open(uint8_t number, uint16_t replies)
@@ -35,7 +36,7 @@ static struct connection session_open(uint8_t number, uint16_t replies)
     struct connection session = connection_plan(number, IPPROTO_UDP);
 
     launch(&session, replies);
-    assert_int_equal(order(&session, ORDER_ENTRUST, UNLIMITED), ORDER_DONE);
+    assert_int_equal(command(&session, OP_OFFLOAD, UNLIMITED), COMMAND_DONE);
     return session;
 }
 
@@ -106,10 +107,10 @@ static void requests_go_to_the_daemon_until_it_has_read_them_all(void **)
     launch(&session, REPLIES_UNCOUNTED);
     assert_ignored(datagram_from(&session, CLIENT));
     assert_sends(&session, BACKEND);
-    assert_int_equal(order(&session, ORDER_ENTRUST, 2), ORDER_DECLINED);
+    assert_int_equal(command(&session, OP_OFFLOAD, 2), COMMAND_DECLINED);
     assert_ignored(datagram_from(&session, CLIENT));
-    assert_int_equal(order(&session, ORDER_ENTRUST, 3), ORDER_DECLINED);
-    assert_int_equal(order(&session, ORDER_ENTRUST, 4), ORDER_DONE);
+    assert_int_equal(command(&session, OP_OFFLOAD, 3), COMMAND_DECLINED);
+    assert_int_equal(command(&session, OP_OFFLOAD, 4), COMMAND_DONE);
     assert_sends(&session, CLIENT);
 }
 
@@ -118,7 +119,7 @@ static void an_old_port_does_not_lead_to_the_next_session(void **)
     struct connection old = session_open(0, REPLIES_UNCOUNTED);
     struct connection next = connection_plan(1, IPPROTO_UDP);
 
-    assert_int_equal(order(&old, ORDER_ABORT, 0), ORDER_DONE);
+    assert_int_equal(command(&old, OP_ABORT, 0), COMMAND_DONE);
     assert_ignored(datagram_from(&old, BACKEND));
     next.tuple[CLIENT] = old.tuple[CLIENT];
     launch(&next, 1);
@@ -218,7 +219,7 @@ static void expect_ending(struct subject *subject, enum flow_state ending)
     assert_int_equal(connection_state(&subject->session), ending);
     assert_ignored(datagram_from(&subject->session, CLIENT));
     assert_ignored(datagram_from(&subject->session, BACKEND));
-    assert_int_equal(connection_order(&subject->session, ORDER_FORGET), ORDER_DONE);
+    assert_int_equal(connection_order(&subject->session, OP_FORGET), COMMAND_DONE);
     start(subject);
 }
 

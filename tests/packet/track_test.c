@@ -118,10 +118,10 @@ static void only_an_exact_reset_ends_a_flow(void **state)
         send_askew(&connection, end, FLAG_RST, 1, 0);
         send_askew(&connection, end, FLAG_RST, -501, 0);
         send_askew(&connection, end, FLAG_RST, TOP_BIT, 0);
-        assert_int_equal(rig.reports[REPORT_DOUBT], 0);
+        assert_int_equal(rig.reports[REPORT_PROBE_REQUEST], 0);
         send_askew(&connection, end, FLAG_RST, -1, 0);
         send_askew(&connection, end, FLAG_RST, -2, 0);
-        assert_int_equal(rig.reports[REPORT_DOUBT], 1);
+        assert_int_equal(rig.reports[REPORT_PROBE_REQUEST], 1);
         assert_runs(&connection);
         connection_send(&connection, end, FLAG_RST, 0);
         connection_send(&connection, end, FLAG_RST, 0);
@@ -133,7 +133,7 @@ static void only_an_exact_reset_ends_a_flow(void **state)
 static void the_backend_is_not_heard_on_the_clients_device(void **)
 {
     struct connection connection = connection_open(0, 0);
-    struct hop *hops = rig.programs.hops;
+    struct next_hop *hops = rig.programs.hops;
 
     hops[CLIENT_HOP].ifindex = hops[BACKEND_HOP].ifindex++;
     assert_int_equal(send_askew(&connection, BACKEND, FLAG_RST, 0, 0), TC_ACT_SHOT);
@@ -161,8 +161,8 @@ static void a_reused_entry_is_out_of_its_predecessors_reach(void **)
 
     struct connection new = connection_open(0, 0);
 
-    assert_int_equal(connection_order(&old, ORDER_ABORT), ORDER_GONE);
-    assert_int_equal(connection_order(&old, ORDER_FORGET), ORDER_GONE);
+    assert_int_equal(connection_order(&old, OP_ABORT), COMMAND_GONE);
+    assert_int_equal(connection_order(&old, OP_FORGET), COMMAND_GONE);
     connection_send(&new, BACKEND, FLAG_ACK, 1);
     assert_places(1, 1);
 }

@@ -7,7 +7,7 @@
 
 #include <cmocka.h>
 
-#include "sched/ring.h"
+#include "base/hash.h"
 #include "sched/scheduler.h"
 
 #define BACKENDS 5
@@ -36,7 +36,7 @@ static int set_up(void **state)
 
     sched_init(&rig->service);
     for (int i = 0; i < BACKENDS; i++)
-        group_add(&rig->service.directors, &rig->backends[i], ring_hash(&i, sizeof(i)));
+        group_add(&rig->service.directors, &rig->backends[i], hash_bytes(&i, sizeof(i)));
     return 0;
 }
 
@@ -49,7 +49,7 @@ static int tear_down(void **state)
 
 static int take(struct rig *rig, uint64_t client)
 {
-    struct sched_backend *backend = group_take(&rig->service.directors, ring_mix(client), false, 0);
+    struct sched_backend *backend = group_take(&rig->service.directors, hash_mix(client), false, 0);
 
     return backend ? (int)(backend - rig->backends) : -1;
 }

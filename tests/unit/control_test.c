@@ -318,7 +318,8 @@ static int subscriber(void)
 
 static void publish(uint64_t time)
 {
-    front_publish(front, &(struct happening){.unix_ms = time, .topic = "t", .notice.text = "\xff"});
+    front_publish(front,
+                  &(struct event_record){.unix_ms = time, .topic = "t", .notice.text = "\xff"});
 }
 
 static json_int_t next_number(int fd, const char *key)

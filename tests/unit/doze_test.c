@@ -6,7 +6,7 @@
 #include <cmocka.h>
 
 #include "base/memory.h"
-#include "conductor/ticket.h"
+#include "core/ticket.h"
 
 #define TICKETS 3000
 #define HOUR_MS 3600000ULL
@@ -29,7 +29,7 @@ static int set_up(void **state)
 {
     struct conductor *conductor = *state = must_calloc(1, sizeof(*conductor));
 
-    conductor->now = START;
+    conductor->loop.now = START;
     services[0].conductor = services[1].conductor = conductor;
     pools_open(&conductor->tickets, sizes);
     return 0;
@@ -41,8 +41,8 @@ static int tear_down(void **state)
 
     tickets_free(conductor);
     assert_null(conductor->tickets.kins);
-    assert_int_equal(conductor->timers.count, 0);
-    heap_free(&conductor->timers);
+    assert_int_equal(conductor->loop.timers.count, 0);
+    heap_free(&conductor->loop.timers);
     return 0;
 }
 
@@ -126,18 +126,18 @@ static void each_wakes_at_its_own_time(void **state)
     unsigned woken = 0;
 
     fill(conductor);
-    while (conductor->timers.count) {
-        struct timer *timer = CONTAINER_OF(heap_first(&conductor->timers), struct timer, node);
+    while (conductor->loop.timers.count) {
+        struct timer *timer = CONTAINER_OF(heap_first(&conductor->loop.timers), struct timer, node);
 
         if (timer->fire != copies[0].timer.fire) {
-            conductor->now = timer->node.key;
-            timers_run(&conductor->timers, conductor->now, 1);
+            conductor->loop.now = timer->node.key;
+            timers_run(&conductor->loop, 1);
             continue;
         }
 
         struct ticket *ticket = CONTAINER_OF(timer, struct ticket, timer);
 
-        assert_int_equal(conductor->now, copies[ticket->id / POOL_KINDS].timer.node.key);
+        assert_int_equal(conductor->loop.now, copies[ticket->id / POOL_KINDS].timer.node.key);
         ticket_set_timer(ticket, NEVER);
         woken++;
     }

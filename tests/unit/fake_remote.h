@@ -8,7 +8,7 @@
 #include <string.h>
 
 #include "base/memory.h"
-#include "remote/remote.h"
+#include "control/remote.h"
 
 #define FAKE_RUNNING 3 /* on each backend */
 
@@ -63,7 +63,7 @@ static void fake_service_view(const struct service_config *config, struct servic
     histogram_add(&view->totals.waits, 1050);
     for (size_t i = 0; i < view->backend_count; i++)
         view->backends[i] = (struct backend_view){.config = *config_backend_at(config, i),
-                                                  .detour = NO_DETOUR,
+                                                  .relay_reason = NO_RELAY_REASON,
                                                   .sorter = i >= config->director_count,
                                                   .limit = config_backend_at(config, i)->multimax,
                                                   .share = i == 1 ? 2 : UNLIMITED,

@@ -8,8 +8,8 @@
 #include <cmocka.h>
 #include <utlist.h>
 
+#include "base/loop.h"
 #include "base/memory.h"
-#include "base/timer.h"
 #include "config/array.h"
 #include "fleet/memo.h"
 

@@ -73,7 +73,7 @@ static void a_busy_cpu_is_left_at_once_and_tried_ever_more_rarely(void **)
     send_syns(&run, ten_minutes, 0, true, 3000000);
     assert_in_range(run.followed, 10, 16);
     assert_in_range(run.waited_ns / ten_minutes, APART_NS, APART_NS + APART_NS / 100);
-    run.now += BAR_MS_MOST;
+    run.now += BACKOFF_MS_MOST;
     assert_true(send_syns(&run, 1000, 0, true, NEAR_NS));
     assert_int_equal(run.follower.bar.length, 0);
 }

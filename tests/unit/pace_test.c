@@ -5,7 +5,7 @@
 
 #include <cmocka.h>
 
-#include "sched/pace.h"
+#include "sched/wait_mode.h"
 
 static const struct span thresholds = {20000, 100000};
 
@@ -16,7 +16,7 @@ struct load {
 };
 
 struct run {
-    struct pace pace;
+    struct wait_mode pace;
     uint64_t now;
     enum mode pinned;
     unsigned changes;
@@ -30,18 +30,18 @@ static struct load steady(uint64_t rate)
 
 static enum mode apply(struct run *run, struct load load, unsigned windows)
 {
-    const uint64_t length = PACE_WINDOW_MS * 1000ULL;
+    const uint64_t length = WAIT_WINDOW_MS * 1000ULL;
 
     while (windows--) {
         enum mode before = run->pace.mode;
 
-        run->now += PACE_WINDOW_MS;
+        run->now += WAIT_WINDOW_MS;
         run->windows_in[before]++;
-        pace_review(&run->pace, run->pinned, thresholds,
-                    (struct pace_window){length, load.rate[before] * PACE_WINDOW_MS / 1000,
-                                         length * load.cpu_percent / 100,
-                                         length * load.lull_percent / 100},
-                    run->now);
+        wait_mode_review(&run->pace, run->pinned, thresholds,
+                         (struct wait_window){length, load.rate[before] * WAIT_WINDOW_MS / 1000,
+                                              length * load.cpu_percent / 100,
+                                              length * load.lull_percent / 100},
+                         run->now);
         run->changes += before != MODE_AUTO && run->pace.mode != before;
     }
     return run->pace.mode;

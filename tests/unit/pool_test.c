@@ -5,7 +5,7 @@
 
 #include <cmocka.h>
 
-#include "conductor/model.h"
+#include "core/model.h"
 
 #define HELD_MAX 500
 #define STEPS 50000

@@ -6,7 +6,7 @@
 
 #include <cmocka.h>
 
-#include "kernel/port_pool.h"
+#include "datapath/port_pool.h"
 
 #define SYNS 100000
 

@@ -9,7 +9,7 @@
 #include <cmocka.h>
 
 #include "base/memory.h"
-#include "relay/proxy_header.h"
+#include "base/proxy_header.h"
 
 #define V2 "\r\n\r\n\0\r\nQUIT\n"
 #define V2_IPV4_BLOCK "\xc0\x00\x02\x01\xc6\x33\x64\x07\xdc\x04\x01\xbb"

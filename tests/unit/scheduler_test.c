@@ -23,7 +23,7 @@
 struct model_backend {
     uint32_t limit;
     uint64_t last_pick;
-    uint64_t rest_until;
+    uint64_t backoff_until;
     uint64_t rest_order;
     enum tier tier;
     bool out;
@@ -101,7 +101,7 @@ static uint64_t room_on(const struct world *world, struct group group, int backe
     uint64_t running = running_on(world, backend);
     bool stands_by =
         any_sound_before(world, group, model->tier) && !(model->tier == TIER_SPILL && may_spill);
-    bool held_back = model->paused ? !after_pauses : model->rest_until != 0;
+    bool held_back = model->paused ? !after_pauses : model->backoff_until != 0;
 
     return stands_by || model->out || held_back || running >= model->limit ? 0
                                                                            : model->limit - running;
@@ -130,7 +130,7 @@ static unsigned usable_in(const struct world *world, struct group group, bool aw
         bool closed = model->tier == TIER_BACKUP && any_sound_before(world, group, TIER_BACKUP);
 
         count += model->limit && !model->out && !((awake || healthy) && closed) &&
-                 !(awake && model->rest_until) && !(healthy && model->failing);
+                 !(awake && model->backoff_until) && !(healthy && model->failing);
     }
     return count;
 }
@@ -146,7 +146,7 @@ static unsigned tickets_in(const struct world *world, enum ticket_state state)
 
 static void model_rest(struct world *world, int backend)
 {
-    world->model_backends[backend].rest_until = world->now + SCHED_REST_MS;
+    world->model_backends[backend].backoff_until = world->now + SCHED_BACKOFF_MS;
     world->model_backends[backend].rest_order = ++world->steps;
 }
 
@@ -158,12 +158,13 @@ static void model_wake(struct world *world, struct group group)
         for (int i = group.first; i < group.end; i++) {
             struct model_backend *model = &world->model_backends[i];
 
-            if (model->rest_until && (!longest || model->rest_order < longest->rest_order))
+            if (model->backoff_until && (!longest || model->rest_order < longest->rest_order))
                 longest = model;
         }
-        if (!longest || (longest->rest_until > world->now && usable_in(world, group, true, false)))
+        if (!longest ||
+            (longest->backoff_until > world->now && usable_in(world, group, true, false)))
             return;
-        longest->rest_until = 0;
+        longest->backoff_until = 0;
     }
 }
 
@@ -276,7 +277,7 @@ static void change_ticket(struct world *world, int index)
         fail_connect(world, index);
     } else if (ticket->state == TICKET_RUNNING && choice < 4) {
         world->model_backends[ticket->director].failing = false;
-        world->model_backends[ticket->director].rest_until = 0;
+        world->model_backends[ticket->director].backoff_until = 0;
         sched_succeed(&world->backends[ticket->director]);
     } else if (ticket->state == TICKET_RUNNING && choice < 5) {
         ticket->state = TICKET_WAITING;

@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <time.h>
 
+#include "base/hash.h"
 #include "base/memory.h"
-#include "sched/ring.h"
 #include "sched/scheduler.h"
 
 #define MULTIMAX 4
@@ -36,10 +36,10 @@ static double seconds_now(void)
 
 static void arrive_and_serve(struct scene *scene, struct sched_ticket *ticket)
 {
-    uint64_t client = ring_mix(++scene->now) % CLIENTS;
+    uint64_t client = hash_mix(++scene->now) % CLIENTS;
 
     sched_number(&scene->service, ticket, scene->now);
-    ticket->client = ring_mix(client);
+    ticket->client = hash_mix(client);
     ticket->level = scene->ordered ? client % 3 : 0;
     sched_admit(&scene->service, ticket, false, scene->now);
     while ((ticket = sched_next(&scene->service, scene->now)))
@@ -54,7 +54,7 @@ static double fastest_round(struct scene *scene)
         double start = seconds_now();
 
         for (int i = 0; i < DECISIONS && scene->running_count; i++) {
-            size_t which = ring_mix(~scene->now) % scene->running_count;
+            size_t which = hash_mix(~scene->now) % scene->running_count;
             struct sched_ticket *ticket = scene->running[which];
 
             scene->running[which] = scene->running[--scene->running_count];
@@ -84,7 +84,7 @@ static double nanoseconds(const struct policy *policy, size_t backend_count, siz
     scene.service.queue.aging = 5000;
     group_set_balance(&scene.service.directors, policy->balance);
     for (uint32_t i = 0; i < backend_count; i++) {
-        group_add(&scene.service.directors, &backends[i], ring_hash(&i, sizeof(i)));
+        group_add(&scene.service.directors, &backends[i], hash_bytes(&i, sizeof(i)));
         group_set_terms(
             &backends[i],
             (struct sched_terms){.limit = MULTIMAX, .weight = 1, .percent = 100, .position = i});

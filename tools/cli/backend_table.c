@@ -121,8 +121,8 @@ static void print_notes(const json_t *backend)
 {
     struct paragraph notes = {"", NOTE_INDENT, NOTE_INDENT, 0};
 
-    if (standing_note(backend))
-        paragraph_add(&notes, must_format("%s", standing_note(backend)));
+    if (admin_state_note(backend))
+        paragraph_add(&notes, must_format("%s", admin_state_note(backend)));
     paragraph_end(&notes);
     add_policy(&notes, backend);
     paragraph_end(&notes);

@@ -161,7 +161,7 @@ static void draw_heading(const json_t *service)
 {
     screen_row();
     screen_print(TONE_STRONG, "%s", field_text(service, "name").text);
-    if (standing_note(service))
+    if (admin_state_note(service))
         screen_print(TONE_TIGHT, "  %s", field_text(service, "state").text);
     if (field_is_true(service, "proving"))
         screen_print(TONE_BAD, "  flood defence on");
@@ -203,7 +203,7 @@ static void draw_queue(const struct board *board, const json_t *service)
 /* One word: the most pressing thing about the backend. */
 static void draw_condition(const json_t *backend)
 {
-    if (standing_note(backend))
+    if (admin_state_note(backend))
         screen_print(TONE_TIGHT, " %-8s", field_text(backend, "state").text);
     else if (field_equals(backend, "health", "unresolved"))
         screen_print(TONE_BAD, " %-8s", "no addr");

@@ -5,8 +5,8 @@
 
 #include <penstock/limit.h>
 
+#include "base/loop.h"
 #include "base/memory.h"
-#include "base/timer.h"
 #include "cli.h"
 #include "client.h"
 #include "config/arguments.h"

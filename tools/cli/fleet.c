@@ -2,8 +2,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/loop.h"
 #include "base/memory.h"
-#include "base/timer.h"
 #include "cli.h"
 #include "client.h"
 #include "config/arguments.h"

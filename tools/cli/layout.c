@@ -147,7 +147,7 @@ struct field_text amount_text(double amount)
     return text_format("%.*g%s", amount < 1 ? 1 : amount < 10 ? 2 : 3, amount, units[unit]);
 }
 
-const char *standing_note(const json_t *object)
+const char *admin_state_note(const json_t *object)
 {
     if (field_equals(object, "state", "draining"))
         return "draining: takes no new connections";

@@ -45,7 +45,7 @@ struct field_text span_text(json_int_t milliseconds);
 struct field_text amount_text(double amount);
 
 /* What the state of a service or backend means; NULL while it is active. */
-const char *standing_note(const json_t *object);
+const char *admin_state_note(const json_t *object);
 bool is_guard(const json_t *service);
 bool listens_on_udp(const json_t *service);
 /* Of a director: director, backup or spill. */

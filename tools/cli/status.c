@@ -192,8 +192,8 @@ static void print_for_people(const json_t *status)
         const json_t *service = json_array_get(services, i);
 
         printf("\nService %s\n", field_text(service, "name").text);
-        if (standing_note(service))
-            print_remark("state", must_format("%s", standing_note(service)));
+        if (admin_state_note(service))
+            print_remark("state", must_format("%s", admin_state_note(service)));
         print_listeners(service);
         print_limits(service);
         if (is_guard(service))

@@ -1,8 +1,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "base/loop.h"
 #include "base/memory.h"
-#include "base/timer.h"
 #include "cli.h"
 #include "client.h"
 #include "config/text.h"

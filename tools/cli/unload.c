@@ -7,10 +7,10 @@
 #include <unistd.h>
 
 #include "base/memory.h"
+#include "base/pins.h"
 #include "cli.h"
-#include "kernel/pins.h"
-#include "kernel/unload.h"
-#include "lifecycle/release_pipe.h"
+#include "core/unload.h"
+#include "daemon/release_pipe.h"
 
 static int fail_with(const char *action, const char *path, int result)
 {

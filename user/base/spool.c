@@ -4,9 +4,9 @@
 #include <string.h>
 #include <sys/param.h>
 
+#include "base/loop.h"
 #include "base/memory.h"
 #include "base/thread.h"
-#include "base/timer.h"
 
 #define SPOOL_BYTES_MAX ((size_t)1 << 20)
 #define FLUSH_POLL_MS 20

@@ -9,6 +9,7 @@
 #include <penstock/limit.h>
 
 #include "base/address.h"
+#include "base/proxy_header.h"
 
 #define CONFIG_NAME_MAX 63
 #define CONFIG_SERVICES_MAX 4096
@@ -49,12 +50,6 @@ enum mode {
     MODE_SLEEP,
     MODE_BATCH,
     MODE_POLL,
-};
-
-enum proxy_version {
-    PROXY_NONE,
-    PROXY_V1,
-    PROXY_V2,
 };
 
 enum resolve_family {

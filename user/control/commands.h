@@ -2,7 +2,7 @@
 #pragma once
 
 #include "control/json_text.h"
-#include "remote/remote.h"
+#include "control/remote.h"
 
 #define COMMAND_FIELDS_MAX 4
 

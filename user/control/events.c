@@ -62,35 +62,34 @@ static json_t *new_event(const char *kind, uint64_t unix_ms)
 }
 
 /* NULL unless it was refused. */
-static const char *refusal_of(const struct happening *happening)
+static const char *refusal_of(const struct event_record *record)
 {
-    if (happening->end.ending != ENDING_REFUSED || happening->end.refusal >= REFUSAL_COUNT)
+    if (record->end.ending != ENDING_REFUSED || record->end.refusal >= REFUSAL_COUNT)
         return NULL;
-    return refusal_reasons[happening->end.refusal].name;
+    return refusal_reasons[record->end.refusal].name;
 }
 
-static bool is_conductors(const struct happening *happening)
+static bool is_conductors(const struct event_record *record)
 {
-    return !happening->notice.target[0] || strcmp(happening->notice.target, "conductor") == 0;
+    return !record->notice.target[0] || strcmp(record->notice.target, "conductor") == 0;
 }
 
-json_t *event_describe(const struct happening *happening)
+json_t *event_describe(const struct event_record *record)
 {
-    json_t *event = new_event(happening->topic ? "notice" : "connection", happening->unix_ms);
+    json_t *event = new_event(record->topic ? "notice" : "connection", record->unix_ms);
 
-    if (happening->topic) {
-        put_text(event, "topic", happening->topic);
-        put_text(event, "target",
-                 is_conductors(happening) ? "conductor" : happening->notice.target);
-        put_text(event, "text", happening->notice.text);
+    if (record->topic) {
+        put_text(event, "topic", record->topic);
+        put_text(event, "target", is_conductors(record) ? "conductor" : record->notice.target);
+        put_text(event, "text", record->notice.text);
         return event;
     }
-    put_connection(event, &happening->end.connection);
-    put_number(event, "wait_ms", happening->end.wait_ms);
-    put_number(event, "duration_ms", happening->end.duration_ms);
-    put_text(event, "outcome", ending_reasons[happening->end.ending].name);
-    if (refusal_of(happening))
-        put_text(event, "reason", refusal_of(happening));
+    put_connection(event, &record->end.connection);
+    put_number(event, "wait_ms", record->end.wait_ms);
+    put_number(event, "duration_ms", record->end.duration_ms);
+    put_text(event, "outcome", ending_reasons[record->end.ending].name);
+    if (refusal_of(record))
+        put_text(event, "reason", refusal_of(record));
     return event;
 }
 
@@ -105,10 +104,10 @@ json_t *event_describe_gap(uint64_t lost)
     return event;
 }
 
-static void log_connection(const struct happening *happening)
+static void log_connection(const struct event_record *record)
 {
-    const struct connection_view *connection = &happening->end.connection;
-    const char *refusal = refusal_of(happening);
+    const struct connection_view *connection = &record->end.connection;
+    const char *refusal = refusal_of(record);
     const char *lane = lane_of(connection);
 
     log_line("connection id=%" PRIu64 " service=%s client=%s backend=%s lane=%s wait_ms=%" PRIu64
@@ -116,22 +115,22 @@ static void log_connection(const struct happening *happening)
              " outcome=%s%s%s%s",
              connection->id, connection->service, endpoint_text(&connection->client).text,
              connection->backend[0] ? connection->backend : "-", lane ? lane : "-",
-             happening->end.wait_ms, happening->end.duration_ms, connection->bytes_from_client,
-             connection->bytes_to_client, ending_reasons[happening->end.ending].name,
+             record->end.wait_ms, record->end.duration_ms, connection->bytes_from_client,
+             connection->bytes_to_client, ending_reasons[record->end.ending].name,
              refusal ? " reason=" : "", refusal ? refusal : "",
              connection->udp ? " protocol=udp" : "");
 }
 
-void event_log(const struct happening *happening)
+void event_log(const struct event_record *record)
 {
-    if (!happening->topic) {
-        log_connection(happening);
+    if (!record->topic) {
+        log_connection(record);
         return;
     }
-    AUTO_FREE char *text = text_printable(happening->notice.text);
+    AUTO_FREE char *text = text_printable(record->notice.text);
 
-    if (is_conductors(happening))
+    if (is_conductors(record))
         log_line("%s", text);
     else
-        log_line("%s: %s", happening->notice.target, text);
+        log_line("%s: %s", record->notice.target, text);
 }

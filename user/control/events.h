@@ -1,11 +1,11 @@
 /* Connections and happenings, as JSON and as lines of the log. */
 #pragma once
 
-#include "conductor/view.h"
+#include "core/view.h"
 
 /* Each returns a new object. */
 json_t *connection_describe(const struct connection_view *connection);
-json_t *event_describe(const struct happening *happening);
+json_t *event_describe(const struct event_record *record);
 json_t *event_describe_gap(uint64_t lost);
 
-void event_log(const struct happening *happening);
+void event_log(const struct event_record *record);

@@ -105,7 +105,7 @@ static const struct figure conductor_rows[] = {
 };
 
 static const struct figure service_rows[] = {
-    {NULL, "draining", SERVICE(FLAG, standing), "1 if the service is drained or removed."},
+    {NULL, "draining", SERVICE(FLAG, admin_state), "1 if the service is drained or removed."},
     {NULL, "guard", SERVICE(FLAG, config.guard_count), "1 if the service is a guard."},
     {"open", "open", SERVICE(GAUGE, open), "Running and waiting connections."},
     {"running", "running", SERVICE(GAUGE, running), "Connections that have a slot."},
@@ -137,14 +137,14 @@ static const struct figure service_rows[] = {
     {"total_stranded", "total_stranded", SERVICE(GAUGE, total_stranded),
      "The part of TotalMultiMax that silent members hold.", .applies = has_total_share},
     {"relayed", "relayed_total", SERVICE(COUNTER, totals.relayed[0]), "Connections sent by relay.",
-     .rare = true, PARTS("reason", detour_reasons, DETOUR_COUNT, uint64_t)},
+     .rare = true, PARTS("reason", relay_reasons, RELAY_REASON_COUNT, uint64_t)},
     {"waits", "wait_seconds", SERVICE(HISTOGRAM, totals.waits), "Time from arrival to a slot."},
     {"durations", "duration_seconds", SERVICE(HISTOGRAM, totals.durations),
      "Time from the slot to the end."},
 };
 
 static const struct figure backend_rows[] = {
-    {NULL, "draining", BACKEND(FLAG, standing), "1 if the backend is drained or removed."},
+    {NULL, "draining", BACKEND(FLAG, admin_state), "1 if the backend is drained or removed."},
     {"running", "running", BACKEND(GAUGE, running), "Slots in use."},
     {NULL, "multimax", BACKEND(LIMIT, config.multimax), "The backend's MultiMax."},
     {"limit", "limit", BACKEND(LIMIT, limit), "The limit in force, which may be under MultiMax."},

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/reasons.h"
-#include "conductor/view.h"
+#include "core/view.h"
 
 enum figure_kind {
     FIGURE_GAUGE,

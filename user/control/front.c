@@ -277,11 +277,11 @@ struct front_sockets front_sockets(const struct front *front)
     return front->sockets;
 }
 
-void front_publish(struct front *front, const struct happening *happening)
+void front_publish(struct front *front, const struct event_record *record)
 {
-    if (happening->for_the_log)
-        event_log(happening);
-    control_publish(front->control, happening);
+    if (record->for_the_log)
+        event_log(record);
+    control_publish(front->control, record);
 }
 
 void front_publish_gap(struct front *front, uint64_t dropped)

@@ -3,7 +3,7 @@
 
 #include <event2/event.h>
 
-#include "remote/remote.h"
+#include "control/remote.h"
 
 /* Listening sockets, or -1. */
 struct front_sockets {
@@ -28,6 +28,6 @@ struct front_sockets front_sockets(const struct front *front);
 /* As the reload command, with the messages going to the log. */
 void front_reload(struct front *front);
 /* Logs it if it is for the log, and sends it to the subscribers. */
-void front_publish(struct front *front, const struct happening *happening);
+void front_publish(struct front *front, const struct event_record *record);
 /* The control thread fell behind, and so many happenings were dropped. */
 void front_publish_gap(struct front *front, uint64_t dropped);

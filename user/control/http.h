@@ -3,7 +3,7 @@
 
 #include <event2/event.h>
 
-#include "remote/remote.h"
+#include "control/remote.h"
 
 /*
  * Returns a listening socket, or -errno. `predecessor` is the one that it will replace, or -1;

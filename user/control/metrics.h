@@ -1,6 +1,6 @@
 /* A view in the text format of Prometheus. */
 #pragma once
 
-#include "conductor/view.h"
+#include "core/view.h"
 
 void metrics_print(const struct view *view, FILE *out);

@@ -5,8 +5,8 @@
 #include <time.h>
 #include <utlist.h>
 
+#include "base/loop.h"
 #include "base/memory.h"
-#include "base/timer.h"
 #include "config/text.h"
 
 #define MICROSECONDS 1000000

@@ -1,7 +1,7 @@
 /* What each HTTP path answers, without I/O. */
 #pragma once
 
-#include "remote/remote.h"
+#include "control/remote.h"
 
 #define PLAIN_TEXT "text/plain; charset=utf-8"
 

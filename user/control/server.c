@@ -8,8 +8,8 @@
 #include <unistd.h>
 #include <utlist.h>
 
+#include "base/loop.h"
 #include "base/memory.h"
-#include "base/timer.h"
 #include "control/events.h"
 #include "control/session.h"
 
@@ -236,11 +236,11 @@ static void broadcast(struct control_server *server, const char *line, uint64_t 
     }
 }
 
-void control_publish(struct control_server *server, const struct happening *happening)
+void control_publish(struct control_server *server, const struct event_record *record)
 {
     if (!server->subscriber_count)
         return;
-    json_t *event = event_describe(happening);
+    json_t *event = event_describe(record);
     AUTO_FREE char *line = json_dumps(event, JSON_COMPACT);
 
     json_decref(event);

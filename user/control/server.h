@@ -17,5 +17,5 @@ void control_close(struct control_server *server);
 
 /* Runs the requests that await a reload again. */
 void control_on_reloaded(struct control_server *server);
-void control_publish(struct control_server *server, const struct happening *happening);
+void control_publish(struct control_server *server, const struct event_record *record);
 void control_publish_gap(struct control_server *server, uint64_t lost);

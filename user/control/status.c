@@ -15,10 +15,10 @@ struct manner {
 typedef void backend_writer(struct json_writer *writer, const struct manner *manner,
                             const struct backend_view *backend);
 
-static const char *const standing_names[] = {
-    [STANDING_ACTIVE] = "active",
-    [STANDING_DRAINING] = "draining",
-    [STANDING_REMOVED] = "removed",
+static const char *const admin_state_names[] = {
+    [ADMIN_ACTIVE] = "active",
+    [ADMIN_DRAINING] = "draining",
+    [ADMIN_REMOVED] = "removed",
 };
 
 static void write_numbers(struct json_writer *writer, const char *key, const uint64_t *numbers,
@@ -78,11 +78,11 @@ static void write_figures(struct json_writer *writer, const struct manner *manne
             write_figure(writer, manner, row, view);
 }
 
-static void open_named(struct json_writer *writer, const char *name, enum standing standing)
+static void open_named(struct json_writer *writer, const char *name, enum admin_state admin_state)
 {
     write_open(writer, NULL, '{');
     write_text(writer, "name", name);
-    write_text(writer, "state", standing_names[standing]);
+    write_text(writer, "state", admin_state_names[admin_state]);
 }
 
 static void write_agent(struct json_writer *writer, const struct agent_advice *advice)
@@ -116,10 +116,10 @@ static void write_backend(struct json_writer *writer, const struct manner *manne
         write_text(writer, "health_detail", backend->health_detail);
     if (backend->config.agent_port)
         write_agent(writer, &backend->agent);
-    write_text(writer, "lane", backend->detour == NO_DETOUR ? "kernel" : "relay");
-    if (backend->detour != NO_DETOUR) {
-        write_text(writer, "lane_reason", detour_reasons[backend->detour].name);
-        write_text(writer, "lane_detail", detour_reasons[backend->detour].text);
+    write_text(writer, "lane", backend->relay_reason == NO_RELAY_REASON ? "kernel" : "relay");
+    if (backend->relay_reason != NO_RELAY_REASON) {
+        write_text(writer, "lane_reason", relay_reasons[backend->relay_reason].name);
+        write_text(writer, "lane_detail", relay_reasons[backend->relay_reason].text);
     }
 }
 
@@ -133,7 +133,7 @@ static void write_backends(struct json_writer *writer, const struct manner *mann
 
             if (backend->sorter != sorters)
                 continue;
-            open_named(writer, backend->config.name, backend->standing);
+            open_named(writer, backend->config.name, backend->admin_state);
             write_one(writer, manner, backend);
             write_close(writer, '}');
         }
@@ -156,7 +156,7 @@ static void write_service(struct json_writer *writer, const struct manner *manne
 {
     const struct service_config *config = &service->config;
 
-    open_named(writer, config->name, service->standing);
+    open_named(writer, config->name, service->admin_state);
     write_addresses(writer, "listen", config->listens, config->listen_count, false);
     write_addresses(writer, "sort_listen", config->listens, config->listen_count, true);
     if (config->guard_count)
@@ -216,7 +216,7 @@ static uint64_t total_multimax(const struct service_view *service, bool sorters)
         only_backups &= service->backends[i].sorter || service->backends[i].config.backup;
     for (size_t i = 0; i < service->backend_count; i++)
         if (service->backends[i].sorter == sorters &&
-            service->backends[i].standing == STANDING_ACTIVE &&
+            service->backends[i].admin_state == ADMIN_ACTIVE &&
             (!service->backends[i].config.backup || only_backups))
             total += service->backends[i].config.multimax;
     return sorters || total < service->config.total_multimax ? total
@@ -233,7 +233,7 @@ static void write_service_capacity(struct json_writer *writer, const struct serv
 {
     const struct service_config *config = &service->config;
 
-    open_named(writer, config->name, service->standing);
+    open_named(writer, config->name, service->admin_state);
     write_limit(writer, "multimax",
                 config->guard_count ? config->max_connection : total_multimax(service, false));
     write_limit(writer, "sorter_multimax", total_multimax(service, true));

@@ -1,8 +1,8 @@
 /* A view as the members of a JSON object. */
 #pragma once
 
-#include "conductor/view.h"
 #include "control/json_text.h"
+#include "core/view.h"
 
 /* A `brief` status leaves out the backends' defaults, and rare figures that are zero. */
 void status_write(struct json_writer *writer, const struct view *view, const char *instance,

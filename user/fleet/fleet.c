@@ -5,8 +5,8 @@
 #include <unistd.h>
 
 #include "base/memory.h"
-#include "conductor/conductor.h"
-#include "fleet/exchange.h"
+#include "core/conductor.h"
+#include "core/fleet_shares.h"
 #include "fleet/state.h"
 
 #define REVIEW_MS 500
@@ -170,10 +170,10 @@ void fleet_start(struct remote *remote)
 
     if (!fleet)
         return;
-    recall(fleet, conductor->now - conductor->started);
+    recall(fleet, conductor->loop.now - conductor->started);
     if (fleet->inherited)
         settle_inheritance(fleet);
-    member_plan(&fleet->member, conductor->now);
+    member_plan(&fleet->member, conductor->loop.now);
     exchange_job(conductor, fleet);
     event_active(fleet->tick, EV_TIMEOUT, 0);
 }
@@ -225,7 +225,7 @@ char *fleet_reconnect(struct remote *remote)
     fleet->in_background = true;
     event_free(fleet->tick);
 
-    char *fault = connect_on(fleet, remote->conductor->base, fleet->link.config);
+    char *fault = connect_on(fleet, remote->conductor->loop.base, fleet->link.config);
 
     event_active(fleet->tick, EV_TIMEOUT, 0);
     return fault;

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "remote/remote.h"
+#include "control/remote.h"
 
 /* Returns NULL, or a message that the caller frees. It touches nothing outside the process. */
 char *fleet_open(struct remote *remote, bool takes_over);

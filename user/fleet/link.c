@@ -2,8 +2,8 @@
 
 #include <string.h>
 
+#include "base/loop.h"
 #include "base/memory.h"
-#include "base/timer.h"
 #include "config/text.h"
 #include "fleet/etcd.h"
 

@@ -31,7 +31,7 @@ void orders_obey(struct fleet *fleet)
             remote_set(fleet->remote, order->target, limit_key(order->target), order->value);
 
         if (fault)
-            announce(&fleet->remote->conductor->happenings, "fleet", order->target,
+            announce(&fleet->remote->conductor->event_queue, "fleet", order->target,
                      "cannot take the fleet's %s: %s", limit_key(order->target), fault);
     }
     fleet->obeyed = ledger->revision;
@@ -85,7 +85,8 @@ static void on_result(struct fleet_requests *requests, const struct fleet_reques
     const char *key = limit_key(request->subject);
 
     if (!request->before && !request->fault)
-        announce(&remote->conductor->happenings, "fleet", "", "fleet: forgot %s", request->subject);
+        announce(&remote->conductor->event_queue, "fleet", "", "fleet: forgot %s",
+                 request->subject);
     if (!request->before || !request->fault || fleet->in_background)
         return;
 

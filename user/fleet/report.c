@@ -6,7 +6,7 @@
 #define LINES_PER_REVIEW 20
 
 #define SAY(fleet, ...)                                                                            \
-    announce(&(fleet)->remote->conductor->happenings, "fleet", "", "fleet: " __VA_ARGS__)
+    announce(&(fleet)->remote->conductor->event_queue, "fleet", "", "fleet: " __VA_ARGS__)
 
 static bool exists(const struct peer *peer)
 {
@@ -99,14 +99,14 @@ static bool has_corrupt_claim(const struct account *account)
 
 static void report_dispute(const struct fleet *fleet, const struct account *account)
 {
-    struct happenings *happenings = &fleet->remote->conductor->happenings;
+    struct event_queue *event_queue = &fleet->remote->conductor->event_queue;
     const char *target = account->own.target;
 
     if (has_corrupt_claim(account))
-        announce(happenings, "fleet", target,
+        announce(event_queue, "fleet", target,
                  "a member's claim in etcd cannot be read, so the shares stay as they are");
     else
-        announce(happenings, "fleet", target,
+        announce(event_queue, "fleet", target,
                  "the fleet's members disagree on %s, and use the lowest: %u",
                  strchr(target, '/') ? "MultiMax" : "TotalMultiMax", account->own.lowest);
 }

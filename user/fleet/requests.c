@@ -1,7 +1,7 @@
 #include "fleet/requests.h"
 
+#include "base/loop.h"
 #include "base/memory.h"
-#include "base/timer.h"
 
 /* By then a post that still exists has timed out. */
 #define EXPIRY_MS (2ULL * LINK_REQUEST_TIMEOUT_MS)

@@ -1,10 +1,10 @@
 /* What the parts of a running fleet member share. */
 #pragma once
 
+#include "daemon/control_thread.h"
 #include "fleet/link.h"
 #include "fleet/memo.h"
 #include "fleet/requests.h"
-#include "remote/thread.h"
 
 #define NO_FLEET_TEXT "this gateway is in no fleet: its configuration has no Fleet"
 

@@ -4,7 +4,7 @@
 #include <sys/param.h>
 
 #include "base/memory.h"
-#include "kernel/pins.h"
+#include "base/pins.h"
 
 static int compare_endpoints(const void *a, const void *b)
 {

@@ -1,7 +1,7 @@
 /* Which guard an address belongs to, here and in the kernel. */
 #pragma once
 
-#include "conductor/model.h"
+#include "core/model.h"
 #include "guard/programs.h"
 
 #define NOT_GUARDED SERVICES_MAX

@@ -4,9 +4,9 @@
 #include <libgen.h>
 #include <sys/inotify.h>
 
+#include "base/hash.h"
 #include "base/memory.h"
 #include "guard/pins.h"
-#include "sched/ring.h"
 
 static const char *path_of(const struct guards *guards, const struct service_config *config)
 {
@@ -15,7 +15,7 @@ static const char *path_of(const struct guards *guards, const struct service_con
 
 static uint64_t tag_of(const char *path)
 {
-    return ring_hash(path, strlen(path));
+    return hash_bytes(path, strlen(path));
 }
 
 static int attach(const struct guards *guards, struct cgroup *cgroup)
@@ -67,7 +67,7 @@ char *attachment_prepare(struct guards *guards, const struct config *config)
 static bool follow(struct guards *guards, const struct service_config *config,
                    struct cgroups *present)
 {
-    struct happenings *happenings = &guards->conductor->happenings;
+    struct event_queue *event_queue = &guards->conductor->event_queue;
     struct cgroup cgroup = {path_of(guards, config), 0};
     const struct cgroup *before = cgroups_find(&guards->cgroups, cgroup.path);
     AUTO_FREE char *parent = must_format("%s", cgroup.path);
@@ -85,10 +85,10 @@ static bool follow(struct guards *guards, const struct service_config *config,
     if (before && before->id == cgroup.id)
         return false;
     if (!cgroup.id)
-        announce(happenings, "guard", config->name, "waiting for the cgroup %s to come back",
+        announce(event_queue, "guard", config->name, "waiting for the cgroup %s to come back",
                  cgroup.path);
     else if (before)
-        announce(happenings, "guard", config->name, "attached to the new cgroup %s", cgroup.path);
+        announce(event_queue, "guard", config->name, "attached to the new cgroup %s", cgroup.path);
     return true;
 }
 

@@ -8,8 +8,8 @@
 #include <unistd.h>
 
 #include "base/memory.h"
-#include "conductor/conductor.h"
-#include "conductor/service.h"
+#include "core/conductor.h"
+#include "core/service.h"
 #include "guard/attachment.h"
 #include "guard/pins.h"
 #include "guard/resets.h"
@@ -27,13 +27,13 @@ void guards_complain(struct guards *guards, const char *format, ...)
     char text[NOTICE_SIZE];
     va_list arguments;
 
-    if (conductor->now < guards->quiet_until)
+    if (conductor->loop.now < guards->quiet_until)
         return;
-    guards->quiet_until = conductor->now + LOG_QUIET_MS;
+    guards->quiet_until = conductor->loop.now + LOG_QUIET_MS;
     va_start(arguments, format);
     vsnprintf(text, sizeof(text), format, arguments);
     va_end(arguments);
-    announce(&conductor->happenings, "guard", "", "%s", text);
+    announce(&conductor->event_queue, "guard", "", "%s", text);
 }
 
 static void note_fast_open(const struct guards *guards)
@@ -47,8 +47,8 @@ static void note_fast_open(const struct guards *guards)
 
 static void expire_claims(const struct guards *guards, uint64_t now_ns)
 {
-    guard_programs_order(&guards->programs,
-                         (struct guard_order){.verb = GUARD_EXPIRE_CLAIMS, .now = now_ns});
+    guard_programs_run(&guards->programs,
+                       (struct guard_command){.opcode = GUARD_EXPIRE_CLAIMS, .now = now_ns});
 }
 
 /* After a change they come soon, since a connection may close just as it is adopted. */
@@ -87,7 +87,7 @@ static void free_guards(struct conductor *conductor)
     struct guards *guards = conductor->guards;
 
     conductor->guards = NULL;
-    timer_set(&conductor->timers, &guards->tick, NEVER);
+    timer_set(&conductor->loop, &guards->tick, NEVER);
     if (guards->creations_event)
         event_free(guards->creations_event);
     close_indirect(&guards->creations);
@@ -114,7 +114,7 @@ static void on_tick(struct timer *timer)
     struct guards *guards = CONTAINER_OF(timer, struct guards, tick);
     struct conductor *conductor = guards->conductor;
 
-    timer_set(&conductor->timers, timer, conductor->now + TICK_MS);
+    timer_set(&conductor->loop, timer, conductor->loop.now + TICK_MS);
     if (!guards->addresses.count) {
         dismantle(guards);
         return;
@@ -124,9 +124,9 @@ static void on_tick(struct timer *timer)
 
     count_clients(guards);
     note_fast_open(guards);
-    expire_claims(guards, conductor->now * NS_PER_MS);
+    expire_claims(guards, conductor->loop.now * NS_PER_MS);
     survey_listeners(guards);
-    if (changed || conductor->now >= guards->survey_due)
+    if (changed || conductor->loop.now >= guards->survey_due)
         survey(guards, changed);
 }
 
@@ -138,7 +138,7 @@ static int open_channels(struct guards *guards)
     guards->creations = inotify_init1(IN_CLOEXEC | IN_NONBLOCK);
     if (guards->creations < 0)
         return -errno;
-    guards->creations_event = event_new(guards->conductor->base, guards->creations,
+    guards->creations_event = event_new(guards->conductor->loop.base, guards->creations,
                                         EV_READ | EV_PERSIST, on_creation, guards);
     if (!guards->creations_event || event_add(guards->creations_event, NULL))
         return -ENOMEM;
@@ -161,7 +161,7 @@ static int open_guards(struct conductor *conductor)
     if (error)
         free_guards(conductor);
     else
-        timer_set(&conductor->timers, &guards->tick, conductor->now + TICK_MS);
+        timer_set(&conductor->loop, &guards->tick, conductor->loop.now + TICK_MS);
     return error;
 }
 
@@ -255,7 +255,7 @@ void guards_commit(struct conductor *conductor)
     if (!has_only_guards(conductor->config))
         topology_wake(&conductor->topology);
     if (fault)
-        announce(&conductor->happenings, "guard", "", "%s", fault);
+        announce(&conductor->event_queue, "guard", "", "%s", fault);
     if (!guards)
         return;
     guard_pins_renew(conductor->instance, &guards->programs);
@@ -278,7 +278,7 @@ void guards_commit(struct conductor *conductor)
         else if (state->mode != GUARD_STARTING)
             forget_former_guard(state);
     }
-    timer_set(&conductor->timers, &guards->tick, conductor->now + TICK_MS);
+    timer_set(&conductor->loop, &guards->tick, conductor->loop.now + TICK_MS);
 }
 
 void guards_publish(const struct service *service, bool starts_counting_clients)
@@ -317,7 +317,7 @@ void guards_close(struct conductor *conductor)
     for (size_t i = 0; i < guards->addresses.count; i++) {
         const struct service *service = conductor->service_at[guards->addresses.at[i].service];
 
-        WRITE_ONCE(service->state->draining, service->standing != STANDING_ACTIVE);
+        WRITE_ONCE(service->state->draining, service->admin_state != ADMIN_ACTIVE);
     }
     if (guard_pins_in_force(conductor->instance))
         free_guards(conductor);

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "conductor/model.h"
+#include "core/model.h"
 
 /* Loads programs for the guards that are in force, so that a takeover need not pause for that. */
 void guards_preload(struct conductor *conductor);

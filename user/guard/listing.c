@@ -35,7 +35,7 @@ static bool describe(const struct guards *guards, uint64_t cookie,
     if (socket_read_traffic(guards->diag, cookie, connection, &traffic))
         return false;
 
-    uint64_t age = conductor->now - MIN(connection->since / NS_PER_MS, conductor->now);
+    uint64_t age = conductor->loop.now - MIN(connection->since / NS_PER_MS, conductor->loop.now);
 
     *view = (struct connection_view){.id = id_of(cookie),
                                      .client = {tuple->remote, tuple->remote_port, 0},
@@ -59,8 +59,8 @@ static bool cut(struct guards *guards, uint64_t cookie, const struct guard_conne
         guards_complain(guards, "this kernel cannot end a guarded connection: "
                                 "it lacks CONFIG_INET_DIAG_DESTROY");
     if (!error)
-        guard_programs_order(&guards->programs,
-                             (struct guard_order){.verb = GUARD_RELEASE, .cookie = cookie});
+        guard_programs_run(&guards->programs,
+                           (struct guard_command){.opcode = GUARD_RELEASE, .cookie = cookie});
     return !error;
 }
 

@@ -1,7 +1,7 @@
 /* Guarded connections, as operators list and end them. */
 #pragma once
 
-#include "conductor/connections.h"
+#include "core/connections.h"
 
 /* Set in the cursor of a page that has gone on from the tickets to the guards. */
 #define GUARD_CURSOR (1U << 31)

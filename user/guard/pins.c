@@ -11,7 +11,7 @@
 #include <unistd.h>
 
 #include "base/memory.h"
-#include "kernel/pins.h"
+#include "base/pins.h"
 
 #define OWN_PREFIX "guard_"
 /* Then the hook's number, and the id of its cgroup or 0. */

@@ -112,11 +112,11 @@ void guard_programs_close(struct guard_programs *programs)
     guard_bpf__destroy(programs->skeleton);
 }
 
-bool guard_programs_order(const struct guard_programs *programs, struct guard_order order)
+bool guard_programs_run(const struct guard_programs *programs, struct guard_command order)
 {
     LIBBPF_OPTS(bpf_test_run_opts, run);
     int program = bpf_program__fd(programs->skeleton->progs.penstock_survey);
 
-    programs->skeleton->bss->order = order;
+    programs->skeleton->bss->command = order;
     return bpf_prog_test_run_opts(program, &run) == 0 && run.retval == 0;
 }

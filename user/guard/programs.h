@@ -3,7 +3,7 @@
 
 #include <penstock/guard.h>
 
-#include "kernel/programs.h"
+#include "datapath/programs.h"
 
 /* In the order of attachment: nothing is counted before it can be given back. */
 enum guard_hook {
@@ -31,4 +31,4 @@ int guard_programs_load(struct guard_programs *programs, const struct programs *
 void guard_programs_unpin(const struct guard_programs *programs);
 void guard_programs_close(struct guard_programs *programs);
 
-bool guard_programs_order(const struct guard_programs *programs, struct guard_order order);
+bool guard_programs_run(const struct guard_programs *programs, struct guard_command order);

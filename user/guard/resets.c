@@ -12,8 +12,8 @@ static int on_reset(void *context, void *data, size_t)
     const struct guard_reset *reset = data;
 
     if (clock_now() * NS_PER_MS < reset->refused_at + GUARD_RESET_WITHIN_NS)
-        inject_segment_through_output(&reset->tuple, reset->ifindex,
-                                      (struct bare_segment){.seq = reset->seq, .flags = FLAG_RST});
+        wire_send_segment(&reset->tuple, reset->ifindex,
+                          (struct bare_segment){.seq = reset->seq, .flags = FLAG_RST});
     return ++guards->resets_this_turn < RESETS_PER_TURN ? 0 : -EAGAIN;
 }
 
@@ -34,7 +34,7 @@ int resets_open(struct guards *guards)
     if (!guards->resets)
         return -errno;
     guards->resets_event =
-        event_new(guards->conductor->base, ring, EV_READ | EV_PERSIST, on_readable, guards);
+        event_new(guards->conductor->loop.base, ring, EV_READ | EV_PERSIST, on_readable, guards);
     return guards->resets_event && event_add(guards->resets_event, NULL) == 0 ? 0 : -ENOMEM;
 }
 

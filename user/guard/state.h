@@ -1,7 +1,7 @@
 /* What the daemon holds for its guards. The counts themselves are the kernel's. */
 #pragma once
 
-#include "conductor/model.h"
+#include "core/model.h"
 #include "guard/addresses.h"
 #include "guard/cgroups.h"
 

@@ -4,8 +4,8 @@
 #include <sys/param.h>
 
 #include "base/memory.h"
+#include "base/pins.h"
 #include "guard/sockets.h"
-#include "kernel/pins.h"
 
 static struct endpoint local_end(const struct host_socket *socket)
 {
@@ -46,7 +46,7 @@ static void note_outsider(struct guards *guards, const struct host_socket *liste
         if (!may_accept(listener, &guards->addresses.at[i].endpoint))
             continue;
         if (!guards->programs.states[index].has_outsider)
-            announce(&conductor->happenings, "guard", conductor->service_at[index]->config->name,
+            announce(&conductor->event_queue, "guard", conductor->service_at[index]->config->name,
                      "the server on %s is not guarded: it began to listen outside the cgroup",
                      endpoint_text(&endpoint).text);
         guards->programs.states[index].has_outsider = true;
@@ -160,14 +160,14 @@ static bool agrees(struct survey *survey)
 
 static void adopt(struct guards *guards, const struct host_socket *socket)
 {
-    struct guard_order order = {.verb = GUARD_ADOPT,
-                                .cookie = socket->cookie,
-                                .connection = {.since = guards->conductor->now * NS_PER_MS,
-                                               .tuple = socket->tuple,
-                                               .service = guard_of(guards, socket),
-                                               .bound_ifindex = socket->bound_ifindex}};
+    struct guard_command order = {.opcode = GUARD_ADOPT,
+                                  .cookie = socket->cookie,
+                                  .connection = {.since = guards->conductor->loop.now * NS_PER_MS,
+                                                 .tuple = socket->tuple,
+                                                 .service = guard_of(guards, socket),
+                                                 .bound_ifindex = socket->bound_ifindex}};
 
-    if (!guard_programs_order(&guards->programs, order))
+    if (!guard_programs_run(&guards->programs, order))
         guards_complain(guards, "some guarded connections are not counted: MaxFlows is reached");
 }
 
@@ -182,8 +182,8 @@ static void settle(struct survey *survey)
         uint64_t cookie = survey->strays.at[i];
 
         if (guard_of(guards, sockets_find(&after, cookie)) == NOT_GUARDED)
-            guard_programs_order(&guards->programs,
-                                 (struct guard_order){.verb = GUARD_RELEASE, .cookie = cookie});
+            guard_programs_run(&guards->programs,
+                               (struct guard_command){.opcode = GUARD_RELEASE, .cookie = cookie});
     }
     for (size_t i = 0; i < survey->before.count; i++) {
         const struct host_socket *socket = sockets_find(&after, survey->before.at[i].cookie);
@@ -214,9 +214,9 @@ static void count_client(void *context, const void *cookie, const void *value)
 
     if (!(connection->holder & GUARD_COUNTS_FOR_CLIENT) &&
         guards->conductor->service_states[connection->service].max_per_client != UNLIMITED)
-        guard_programs_order(
-            &guards->programs,
-            (struct guard_order){.verb = GUARD_COUNT_CLIENT, .cookie = *(const uint64_t *)cookie});
+        guard_programs_run(&guards->programs,
+                           (struct guard_command){.opcode = GUARD_COUNT_CLIENT,
+                                                  .cookie = *(const uint64_t *)cookie});
 }
 
 void survey_clients(struct guards *guards)

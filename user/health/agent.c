@@ -3,8 +3,8 @@
 #include <sys/param.h>
 
 #include "base/memory.h"
-#include "conductor/backend.h"
-#include "conductor/capacity.h"
+#include "core/backend.h"
+#include "core/capacity.h"
 #include "health/fitness.h"
 #include "health/probe.h"
 #include "health/replies.h"
@@ -53,7 +53,7 @@ void agent_configure(struct backend *backend)
     static const struct probe_role role = {on_due, on_result, on_over};
     const struct backend_config *config = &backend->config;
     bool wanted = config->agent_port && config->endpoint.port &&
-                  backend->standing != STANDING_REMOVED && !backend_is_host_name(backend);
+                  backend->admin_state != ADMIN_REMOVED && !backend_is_host_name(backend);
 
     if (wanted && backend->agent) {
         probe_due_within(backend->agent, config->agent_interval);

@@ -1,7 +1,7 @@
 /* Load feedback, by HAProxy's agent-check protocol. */
 #pragma once
 
-#include "conductor/model.h"
+#include "core/model.h"
 
 #define AGENT_SILENT ((struct agent_advice){.percent = 100})
 

@@ -3,9 +3,9 @@
 #include <errno.h>
 #include <sys/param.h>
 
-#include "conductor/backend.h"
-#include "conductor/capacity.h"
-#include "conductor/service.h"
+#include "core/backend.h"
+#include "core/capacity.h"
+#include "core/service.h"
 
 #define BUSY_PAUSE_MS 5
 #define SHORTAGE_PAUSE_MS 50
@@ -14,7 +14,7 @@
 
 static void pause_for(struct backend *backend, uint64_t length)
 {
-    backend->fitness.connects.paused_until = backend->service->conductor->now + length;
+    backend->fitness.connects.paused_until = backend->service->conductor->loop.now + length;
     capacity_publish(backend);
 }
 
@@ -22,7 +22,7 @@ bool backoff_after_failure(struct backend *backend, uint64_t since)
 {
     struct connect_history *connects = &backend->fitness.connects;
     struct sched_group *group = backend->sched.group;
-    uint64_t now = backend->service->conductor->now;
+    uint64_t now = backend->service->conductor->loop.now;
 
     if (connects->loops)
         return false;
@@ -46,7 +46,7 @@ void backoff_after_busy(struct backend *backend)
 
 void backoff_after_shortage(struct backend *backend, int error)
 {
-    uint64_t now = backend->service->conductor->now;
+    uint64_t now = backend->service->conductor->loop.now;
     bool lacks_port = error == -EADDRNOTAVAIL || error == -EADDRINUSE || error == -EAGAIN;
 
     if (now >= backend->quiet_until) {

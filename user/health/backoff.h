@@ -1,7 +1,7 @@
 /* How long clients wait for a backend after a connect has not worked, and whether they do. */
 #pragma once
 
-#include "conductor/model.h"
+#include "core/model.h"
 
 /*
  * A connect has failed, through trouble of the backend's own that began at `since`. Returns whether

@@ -2,15 +2,15 @@
 
 #include <sys/param.h>
 
+#include "base/hash.h"
 #include "base/memory.h"
-#include "conductor/backend.h"
-#include "conductor/service.h"
-#include "fleet/exchange.h"
+#include "core/backend.h"
+#include "core/fleet_shares.h"
+#include "core/service.h"
 #include "health/dns.h"
 #include "health/fitness.h"
 #include "health/probe.h"
 #include "health/replies.h"
-#include "sched/ring.h"
 
 #define HTTP_PORT 80
 /* Clients are waiting for a first result that the gateway was unable to get. */
@@ -106,7 +106,7 @@ static void set_starved(struct probe *probe, bool starved)
         DL_APPEND(service->starved, probe);
     else
         DL_DELETE(service->starved, probe);
-    probe->starved_since = starved ? service->conductor->now : 0;
+    probe->starved_since = starved ? service->conductor->loop.now : 0;
     service_unsettle(service);
 }
 
@@ -130,7 +130,7 @@ static void note_room(struct probe *probe)
 static void note_full(struct probe *probe)
 {
     struct backend *backend = probe->backend;
-    uint64_t now = backend->service->conductor->now;
+    uint64_t now = backend->service->conductor->loop.now;
 
     if (!probe->full_since)
         probe->full_since = now;
@@ -281,7 +281,7 @@ static uint32_t method_of(const struct backend_config *config)
                                        config->check.path ? config->check.path : "",
                                        config->check_host ? config->check_host : "");
 
-    return (uint32_t)ring_hash(text, strlen(text)) | 1;
+    return (uint32_t)hash_bytes(text, strlen(text)) | 1;
 }
 
 static void stop(struct backend *backend)
@@ -297,7 +297,7 @@ void check_configure(struct backend *backend)
     static const struct probe_role role = {on_due, on_result, on_over};
     struct fitness *fitness = &backend->fitness;
     bool wanted = backend->config.check.kind != CHECK_NONE &&
-                  config_has_address(&backend->config) && backend->standing != STANDING_REMOVED &&
+                  config_has_address(&backend->config) && backend->admin_state != ADMIN_REMOVED &&
                   !backend_is_host_name(backend);
     uint32_t method = wanted ? method_of(&backend->config) : 0;
 

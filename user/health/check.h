@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "conductor/model.h"
+#include "core/model.h"
 
 /* Starts or stops the backend's checks, as its settings and standing say. */
 void check_configure(struct backend *backend);

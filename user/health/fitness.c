@@ -2,13 +2,13 @@
 
 #include <sys/param.h>
 
-#include "conductor/backend.h"
-#include "conductor/capacity.h"
-#include "conductor/connections.h"
-#include "conductor/flow_watch.h"
-#include "conductor/service.h"
-#include "conductor/sweep.h"
-#include "conductor/ticket.h"
+#include "core/backend.h"
+#include "core/capacity.h"
+#include "core/connections.h"
+#include "core/flow_watch.h"
+#include "core/service.h"
+#include "core/sweep.h"
+#include "core/ticket.h"
 
 bool fitness_is_down(const struct backend *backend)
 {
@@ -23,7 +23,7 @@ bool fitness_awaits_check(const struct backend *backend)
 bool fitness_is_paused(const struct backend *backend)
 {
     return fitness_awaits_check(backend) ||
-           backend->service->conductor->now < backend->fitness.connects.paused_until;
+           backend->service->conductor->loop.now < backend->fitness.connects.paused_until;
 }
 
 static void forgive(struct backend *backend)
@@ -131,11 +131,11 @@ static void count_failed_connect(struct backend *backend, const char *cause)
 {
     struct fitness *fitness = &backend->fitness;
     const struct backend_config *config = &backend->config;
-    uint64_t now = backend->service->conductor->now;
+    uint64_t now = backend->service->conductor->loop.now;
 
     if (!backend->check || !config->check_passive || fitness->down ||
         (fitness->failed_connects &&
-         now < fitness->connects.counted_at + MIN(config->check_interval, SCHED_REST_MS)))
+         now < fitness->connects.counted_at + MIN(config->check_interval, SCHED_BACKOFF_MS)))
         return;
     fitness->connects.counted_at = now;
     if (++fitness->failed_connects >= config->check_fall)
@@ -148,10 +148,10 @@ void fitness_connect_failed(struct backend *backend, const char *cause)
     const struct backend_config *config = &backend->config;
 
     backend->failures++;
-    if (!backend->failure_logged && conductor->now >= backend->quiet_until) {
+    if (!backend->failure_logged && conductor->loop.now >= backend->quiet_until) {
         backend->failure_logged = true;
-        backend->quiet_until = conductor->now + LOG_QUIET_MS;
-        announce(&conductor->happenings, "health", backend_name(backend).text, "failing: %s %s",
+        backend->quiet_until = conductor->loop.now + LOG_QUIET_MS;
+        announce(&conductor->event_queue, "health", backend_name(backend).text, "failing: %s %s",
                  config->socket_path ? config->socket_path : endpoint_text(&config->endpoint).text,
                  cause);
     }
@@ -165,7 +165,7 @@ void fitness_connect_succeeded(struct backend *backend)
 
     fitness->failed_connects = 0;
     fitness->connects.busy_since = 0;
-    fitness->connects.succeeded_at = backend->service->conductor->now;
+    fitness->connects.succeeded_at = backend->service->conductor->loop.now;
     if (!backend->sched.failing)
         return;
     if (backend->failure_logged)
@@ -209,10 +209,10 @@ static void testify(const struct ticket *ticket, struct backend *backend)
     const struct conductor *conductor = backend->service->conductor;
     struct evidence *evidence = &backend->evidence;
     struct relay_traffic traffic = ticket_traffic(
-        ticket, ticket_on_kernel_lane(ticket) ? &conductor->programs.order->flow : NULL);
+        ticket, ticket_on_kernel_lane(ticket) ? &conductor->programs.command->flow : NULL);
     bool owed = traffic.client_spoke_last;
-    bool long_ago =
-        conductor->now - MIN(conductor->now, traffic.active) >= backend->config.check_stall;
+    bool long_ago = conductor->loop.now - MIN(conductor->loop.now, traffic.active) >=
+                    backend->config.check_stall;
 
     evidence->connections++;
     evidence->unanswered += owed && long_ago;

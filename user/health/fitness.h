@@ -1,7 +1,7 @@
 /* Whether a backend is up, from its checks, its real connections and its agent. */
 #pragma once
 
-#include "conductor/model.h"
+#include "core/model.h"
 
 bool fitness_is_down(const struct backend *backend);
 /* After fitness_is_down() may have changed. */

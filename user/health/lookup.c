@@ -4,9 +4,9 @@
 #include <sys/param.h>
 
 #include "base/memory.h"
-#include "conductor/backend.h"
-#include "conductor/capacity.h"
-#include "conductor/roster.h"
+#include "core/backend.h"
+#include "core/backend_set.h"
+#include "core/capacity.h"
 
 #define POLL_MS_MOST 100
 #define FIRST_RETRY_MS 1000
@@ -50,7 +50,7 @@ static void due_in(struct lookup *lookup, uint32_t delay)
 {
     struct conductor *conductor = lookup->backend->service->conductor;
 
-    timer_set(&conductor->timers, &lookup->timer, conductor->now + delay);
+    timer_set(&conductor->loop, &lookup->timer, conductor->loop.now + delay);
 }
 
 static void ask(struct lookup *lookup, int family)
@@ -113,7 +113,7 @@ static void take_answer(struct backend *backend, struct host_answer answer)
                      address_text(&answer.addresses[0]).text,
                      answer.count > 1 ? " and others" : "");
     /* A removed service has no configuration left to match against. */
-    if (backend->service->standing != STANDING_REMOVED)
+    if (backend->service->admin_state != ADMIN_REMOVED)
         roster_configure(backend->service, NULL);
 }
 
@@ -178,7 +178,7 @@ void lookup_configure(struct backend *backend)
 {
     struct conductor *conductor = backend->service->conductor;
     struct lookup *lookup = backend->lookup;
-    bool wanted = backend_is_host_name(backend) && backend->standing != STANDING_REMOVED;
+    bool wanted = backend_is_host_name(backend) && backend->admin_state != ADMIN_REMOVED;
 
     if (wanted && !lookup) {
         lookup = backend->lookup = must_calloc(1, sizeof(*lookup));
@@ -186,10 +186,10 @@ void lookup_configure(struct backend *backend)
         lookup->timer.fire = on_timer;
         due_in(lookup, 0);
     } else if (wanted) {
-        if (lookup->timer.node.key > conductor->now + backend->config.resolve_interval)
+        if (lookup->timer.node.key > conductor->loop.now + backend->config.resolve_interval)
             due_in(lookup, backend->config.resolve_interval);
     } else if (lookup) {
-        timer_set(&conductor->timers, &lookup->timer, NEVER);
+        timer_set(&conductor->loop, &lookup->timer, NEVER);
         backend->lookup = NULL;
         if (lookup->asking)
             LL_PREPEND(orphans, lookup);

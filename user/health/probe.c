@@ -5,12 +5,12 @@
 #include <unistd.h>
 
 #include "base/memory.h"
+#include "base/proxy_header.h"
 #include "base/socket.h"
-#include "conductor/conductor.h"
-#include "conductor/path.h"
+#include "core/conductor.h"
+#include "core/path.h"
 #include "net/half_open.h"
-#include "relay/proxy_header.h"
-#include "udp/errors.h"
+#include "net/udp_errors.h"
 
 #define STARTS_PER_MS 8
 #define CLOSE_PATIENCE_MS 500
@@ -24,7 +24,7 @@ static struct conductor *conductor_of(const struct probe *probe)
 
 static void set_timer(struct probe *probe, uint64_t delay)
 {
-    timer_set(&conductor_of(probe)->timers, &probe->timer, conductor_of(probe)->now + delay);
+    timer_set(&conductor_of(probe)->loop, &probe->timer, conductor_of(probe)->loop.now + delay);
 }
 
 static struct tuple ends_of(const struct probe *probe)
@@ -53,7 +53,7 @@ static void reset_half_open(const struct probe *probe)
     struct bare_segment reset = {.flags = FLAG_RST};
 
     if (half_open_next_sequence(probe->fd, &reset.seq))
-        inject_segment_through_output(&ends, 0, reset);
+        wire_send_segment(&ends, 0, reset);
 }
 
 static void hang_up(struct probe *probe)
@@ -109,7 +109,7 @@ static uint64_t deadline_of(const struct probe *probe)
 /* No event tells of a SYN-ACK that was dropped, or of room in a Unix socket's queue. */
 static void set_next_look(struct probe *probe)
 {
-    uint64_t now = conductor_of(probe)->now;
+    uint64_t now = conductor_of(probe)->loop.now;
     uint64_t delay = deadline_of(probe) - now;
 
     if (probe->exchange.wants == PROBE_DATAGRAM)
@@ -126,7 +126,7 @@ static void await(struct probe *probe, enum probe_stage stage, short what)
     if (probe->event)
         event_free(probe->event);
     probe->stage = stage;
-    probe->event = event_new(conductor_of(probe)->base, probe->fd, what, on_event, probe);
+    probe->event = event_new(conductor_of(probe)->loop.base, probe->fd, what, on_event, probe);
     if (!probe->event || event_add(probe->event, NULL))
         fail(probe, -ENOMEM);
 }
@@ -229,11 +229,11 @@ static void on_event(evutil_socket_t fd, short what, void *context)
 static int open_socket(const struct destination *destination, enum probe_answer wants)
 {
     if (wants == PROBE_SYN_ACK)
-        return relay_dial_half_open(destination);
+        return dial_half_open(destination);
     if (wants != PROBE_DATAGRAM)
-        return relay_dial(destination);
+        return dial_tcp(destination);
 
-    int fd = relay_dial_udp(destination);
+    int fd = dial_udp(destination);
 
     if (fd >= 0)
         udp_hear_errors(fd);
@@ -254,7 +254,7 @@ static void dial(struct probe *probe)
     } else if (probe->fd < 0) {
         fail(probe, probe->fd);
     } else {
-        probe->began = conductor_of(probe)->now;
+        probe->began = conductor_of(probe)->loop.now;
         probe->stage = PROBE_CONNECTING;
         set_next_look(probe);
         await(probe, PROBE_CONNECTING, EV_WRITE);
@@ -263,7 +263,7 @@ static void dial(struct probe *probe)
 
 static void time_out(struct probe *probe)
 {
-    if (conductor_of(probe)->now > deadline_of(probe) + LATE_TIMER_MS)
+    if (conductor_of(probe)->loop.now > deadline_of(probe) + LATE_TIMER_MS)
         conclude(probe, PROBE_SKIPPED, "the daemon was held up");
     else if (probe->stage == PROBE_READING)
         conclude(probe, PROBE_UNANSWERED, "no answer in time");
@@ -292,7 +292,7 @@ static void on_timer(struct timer *timer)
         probe_finish(probe);
     else if (has_syn_ack(probe))
         conclude(probe, PROBE_ANSWERED, NULL);
-    else if (conductor_of(probe)->now >= deadline_of(probe))
+    else if (conductor_of(probe)->loop.now >= deadline_of(probe))
         time_out(probe);
     else if (probe->stage == PROBE_DIALING)
         dial(probe);
@@ -310,15 +310,15 @@ struct probe *probe_new(struct backend *backend, const struct probe_role *role, 
     probe->backend = backend;
     probe->role = role;
     probe->timer.fire = on_timer;
-    last_start = MAX(last_start + 1, conductor->now * STARTS_PER_MS);
-    set_timer(probe, (last_start / STARTS_PER_MS - conductor->now) % MAX(interval, 1));
+    last_start = MAX(last_start + 1, conductor->loop.now * STARTS_PER_MS);
+    set_timer(probe, (last_start / STARTS_PER_MS - conductor->loop.now) % MAX(interval, 1));
     return probe;
 }
 
 void probe_free(struct probe *probe)
 {
     hang_up(probe);
-    timer_set(&conductor_of(probe)->timers, &probe->timer, NEVER);
+    timer_set(&conductor_of(probe)->loop, &probe->timer, NEVER);
     conductor_of(probe)->probes--;
     free(probe);
 }
@@ -332,13 +332,14 @@ void probe_due_in(struct probe *probe, uint32_t interval, uint32_t jitter_percen
 
 void probe_due_within(struct probe *probe, uint32_t interval)
 {
-    if (probe->stage == PROBE_IDLE && probe->timer.node.key > conductor_of(probe)->now + interval)
+    if (probe->stage == PROBE_IDLE &&
+        probe->timer.node.key > conductor_of(probe)->loop.now + interval)
         set_timer(probe, interval);
 }
 
 static void test_path(struct probe *probe)
 {
-    int error = relay_test_path(probe->backend->config.socket_path);
+    int error = dial_test_path(probe->backend->config.socket_path);
 
     if (error)
         fail(probe, error);
@@ -353,7 +354,7 @@ void probe_start(struct probe *probe, struct probe_exchange exchange)
     probe->exchange = exchange;
     probe->exchange.request = memcpy(probe->request, exchange.request, exchange.request_size);
     probe->reply = (struct reply){};
-    probe->began = conductor_of(probe)->now;
+    probe->began = conductor_of(probe)->loop.now;
     probe->stage = PROBE_DIALING;
     if (exchange.wants == PROBE_SYN_ACK && probe->backend->config.socket_path)
         test_path(probe);

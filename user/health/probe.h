@@ -1,7 +1,7 @@
 /* A short exchange with a backend, repeated on a timer: connect, send, read an answer, close. */
 #pragma once
 
-#include "conductor/model.h"
+#include "core/model.h"
 #include "health/replies.h"
 
 struct probe;

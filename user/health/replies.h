@@ -3,7 +3,7 @@
 
 #include <stddef.h>
 
-#include "conductor/view.h"
+#include "core/view.h"
 
 #define REPLY_MAX 512
 

@@ -1,7 +1,7 @@
 /* What a backend keeps about its health. */
 #pragma once
 
-#include "conductor/view.h"
+#include "core/view.h"
 
 /* A timer so late shows that the daemon stood still, and the backend may not have had its time. */
 #define LATE_TIMER_MS 250

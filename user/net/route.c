@@ -11,9 +11,9 @@ static int parse(const struct nlmsghdr *message, void *context)
     const struct nlattr *other_family = netlink_find(message, size, RTA_VIA);
     const struct nlattr *cache = netlink_find(message, size, RTA_CACHEINFO);
     const struct rta_cacheinfo *cached = cache ? mnl_attr_get_payload(cache) : NULL;
-    struct route *route = context;
+    struct kernel_route *route = context;
 
-    *route = (struct route){
+    *route = (struct kernel_route){
         .gateway = netlink_address(netlink_find(message, size, RTA_GATEWAY)),
         .source = netlink_address(netlink_find(message, size, RTA_PREFSRC)),
         .ifindex = netlink_u32(netlink_find(message, size, RTA_OIF)),
@@ -34,7 +34,7 @@ static int parse(const struct nlmsghdr *message, void *context)
 }
 
 int route_get(struct mnl_socket *socket, const struct address *destination,
-              const struct address *source, struct route *route)
+              const struct address *source, struct kernel_route *route)
 {
     struct netlink_request buffer;
     struct nlmsghdr *request = netlink_begin(&buffer, RTM_GETROUTE, 0, sizeof(struct rtmsg));

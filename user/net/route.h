@@ -3,7 +3,7 @@
 
 #include "net/netlink.h"
 
-struct route {
+struct kernel_route {
     struct address gateway; /* :: when there is none */
     struct address source;  /* the kernel's choice */
     uint32_t ifindex;
@@ -15,7 +15,7 @@ struct route {
 
 /* `source` may be NULL. */
 int route_get(struct mnl_socket *socket, const struct address *destination,
-              const struct address *source, struct route *route);
+              const struct address *source, struct kernel_route *route);
 
 /* What routing rules select by, of the things that route_get() does not tell them. */
 struct route_rules {

@@ -24,43 +24,43 @@ struct relay_record {
     uint16_t longest_answer;
 };
 
-static void pack_end(struct relay_end *end, struct parcel *parcel)
+static void pack_end(struct relay_end *end, struct handover *stream)
 {
     struct pump *outflow = &end->outflow;
 
     pump_empty_pipe(outflow, &end->relay->relays->supplies);
 
 #define PACK(field) .field = end->socket.field,
-    struct end_record record = {.descriptor = parcel_put_descriptor(parcel, end->socket.fd),
+    struct end_record record = {.descriptor = handover_put_descriptor(stream, end->socket.fd),
                                 .stuck = outflow->size,
                                 .stuck_is_urgent = outflow->urgent,
                                 SOCKET_FIELDS(PACK)};
 
-    parcel_put(parcel, &record, sizeof(record));
+    handover_put(stream, &record, sizeof(record));
     if (record.stuck)
-        parcel_put(parcel, outflow->stuck + outflow->offset, record.stuck);
+        handover_put(stream, outflow->stuck + outflow->offset, record.stuck);
 }
 
-static void unpack_end(struct relay_end *end, struct parcel *parcel)
+static void unpack_end(struct relay_end *end, struct handover *stream)
 {
     struct end_record record;
 
-    parcel_get(parcel, &record, sizeof(record));
+    handover_get(stream, &record, sizeof(record));
 #define UNPACK(field) .field = record.field,
-    end->socket = (struct pump_end){.fd = parcel_get_descriptor(parcel, record.descriptor),
+    end->socket = (struct pump_end){.fd = handover_get_descriptor(stream, record.descriptor),
                                     .readable = record.broken,
                                     SOCKET_FIELDS(UNPACK)};
     if (record.stuck) {
         end->outflow = (struct pump){.stuck = must_calloc(record.stuck, 1),
                                      .size = record.stuck,
                                      .urgent = record.stuck_is_urgent};
-        parcel_get(parcel, end->outflow.stuck, record.stuck);
+        handover_get(stream, end->outflow.stuck, record.stuck);
     }
-    parcel->damaged |=
+    stream->damaged |=
         end->socket.fd >= 0 && carrier_watch(&end->relay->relays->workers->home, end);
 }
 
-void relay_pack(struct relay *relay, struct parcel *parcel)
+void relay_save(struct relay *relay, struct handover *stream)
 {
     workers_recall(relay);
 
@@ -70,17 +70,17 @@ void relay_pack(struct relay *relay, struct parcel *parcel)
                                   .absorb_until = relay->absorb_until,
                                   .longest_answer = relay->longest_answer};
 
-    parcel_put(parcel, &record, sizeof(record));
-    pack_end(&relay->client, parcel);
-    pack_end(&relay->backend, parcel);
+    handover_put(stream, &record, sizeof(record));
+    pack_end(&relay->client, stream);
+    pack_end(&relay->backend, stream);
 }
 
-struct relay *relay_unpack(struct relays *relays, struct parcel *parcel, void *owner)
+struct relay *relay_restore(struct relays *relays, struct handover *stream, void *owner)
 {
     struct relay *relay = relay_new(relays, owner);
     struct relay_record record;
 
-    parcel_get(parcel, &record, sizeof(record));
+    handover_get(stream, &record, sizeof(record));
     relay->active = record.active;
     relay->stage = record.stage;
     relay->holds_acks = true;
@@ -88,8 +88,8 @@ struct relay *relay_unpack(struct relays *relays, struct parcel *parcel, void *o
     relay->absorb_until = record.absorb_until;
     relay->longest_answer = record.longest_answer;
     relay->client_spoke_last = record.client_spoke_last;
-    unpack_end(&relay->client, parcel);
-    unpack_end(&relay->backend, parcel);
+    unpack_end(&relay->client, stream);
+    unpack_end(&relay->backend, stream);
     relay->client_closed = relay->backend.socket.shut;
     relay->backend_closed = relay->client.socket.shut;
     relay->has_news = relay->client.socket.shut;

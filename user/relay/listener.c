@@ -9,7 +9,7 @@ int listener_bind(const struct endpoint *endpoint, bool beside)
 {
     union socket_address address;
     socklen_t size = endpoint_to_socket(endpoint, &address);
-    int fd = relay_socket(address.any.sa_family);
+    int fd = stream_socket(address.any.sa_family);
 
     if (fd < 0)
         return fd;

@@ -2,7 +2,7 @@
 
 #include <sys/param.h>
 
-#include "base/timer.h"
+#include "base/loop.h"
 
 #define WINDOW_MS 40
 /* Accepting, connecting and closing happen between turns, and take up to three times as long. */

@@ -11,7 +11,7 @@ uint16_t relay_longest_answer(const struct relay *relay)
     return relay->longest_answer;
 }
 
-void relay_want_news(struct relay *relay)
+void relay_report_changes(struct relay *relay)
 {
     relay->wants_news = true;
 }

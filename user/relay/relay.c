@@ -110,7 +110,7 @@ bool relay_client_left(const struct relay *relay, bool any_close)
                                   (any_close || relay_end_queued(&relay->client, SIOCINQ) == 0));
 }
 
-void relay_set_greeting(struct relay *relay, bool greeting)
+void relay_expect_header(struct relay *relay, bool greeting)
 {
     relay->stage = greeting ? STAGE_GREETING : STAGE_WAITING;
 }
@@ -130,7 +130,7 @@ void relay_skip(struct relay *relay, size_t size)
 
 int relay_connect(struct relay *relay, const struct destination *destination)
 {
-    int fd = relay_dial_to_speak(destination);
+    int fd = dial_to_speak(destination);
 
     if (fd < 0)
         return fd;

@@ -6,8 +6,8 @@
 #pragma once
 
 #include "base/address.h"
+#include "net/dial.h"
 #include "relay/pump.h"
-#include "relay/sockets.h"
 
 /* Keep-alive probes that go unanswered before a peer counts as gone, on either lane. */
 #define PROBES_MAX 5
@@ -23,8 +23,8 @@ static inline uint64_t vanish_time(uint64_t probe_after)
     return probe_after + PROBES_MAX * probe_interval(probe_after);
 }
 
-enum relay_news {
-    RELAY_WAITER_STIRRED, /* see relay_client_left() */
+enum relay_event {
+    RELAY_WAITER_READABLE, /* see relay_client_left() */
     RELAY_CONNECTED,
     RELAY_CONNECT_FAILED, /* the client is a waiter again */
     RELAY_FLUSHING,       /* one end is reset, and its last bytes are still on their way */
@@ -39,7 +39,7 @@ struct relay;
 
 struct relays {
     int epoll_fd;
-    void (*tell)(void *owner, enum relay_news news);
+    void (*tell)(void *owner, enum relay_event news);
     const uint64_t *now;
     unsigned count;
     int latest_events;      /* how many relays_run() last found */
@@ -69,7 +69,7 @@ void relay_close(struct relay *relay);
 /* Whether a waiter has reset, or closed without sending, or with `any_close`, closed at all. */
 bool relay_client_left(const struct relay *relay, bool any_close);
 /* While this is on, a waiter stirs whenever it sends. */
-void relay_set_greeting(struct relay *relay, bool greeting);
+void relay_expect_header(struct relay *relay, bool greeting);
 /* Copies what the waiter has sent. `*ended`: it will send no more. */
 size_t relay_peek(const struct relay *relay, char *bytes, size_t size, bool *ended);
 void relay_skip(struct relay *relay, size_t size);
@@ -93,7 +93,7 @@ struct relay_traffic relay_traffic(const struct relay *relay);
 /* As answers.h has it. */
 uint16_t relay_longest_answer(const struct relay *relay);
 /* Turns RELAY_CHANGED on. Short connections are spared it. */
-void relay_want_news(struct relay *relay);
+void relay_report_changes(struct relay *relay);
 /* Counts bytes that have left the sockets' own buffers as activity too. */
 void relay_note_progress(struct relay *relay);
 

@@ -7,7 +7,7 @@
 #include "base/memory.h"
 #include "relay/spread.h"
 
-static void tell(const struct relay *relay, enum relay_news news)
+static void tell(const struct relay *relay, enum relay_event news)
 {
     relay->relays->tell(relay->owner, news);
 }
@@ -95,7 +95,7 @@ static void handle_events(struct relay_end *end, uint32_t events)
 
     if (relay->stage == STAGE_WAITING || relay->stage == STAGE_GREETING) {
         if (end->socket.hung_up || relay->stage == STAGE_GREETING)
-            tell(relay, RELAY_WAITER_STIRRED);
+            tell(relay, RELAY_WAITER_READABLE);
     } else if (relay->stage == STAGE_ABSORBING) {
         absorb(relay);
     } else if (relay->stage != STAGE_CONNECTING) {

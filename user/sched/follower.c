@@ -23,7 +23,7 @@ static void judge(struct follower *follower, uint32_t waited_ns, uint64_t now)
         follower->bar.length = 0;
     if (follower->saved_ns >= 0)
         return;
-    bar_raise(&follower->bar, now);
+    backoff_extend(&follower->bar, now);
     follower_stop(follower);
 }
 

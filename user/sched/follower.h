@@ -6,7 +6,7 @@
 
 #include <stdint.h>
 
-#include "sched/bar.h"
+#include "sched/backoff.h"
 
 #define FOLLOWER_QUIET_MS 100
 
@@ -18,7 +18,7 @@ struct follower {
     int64_t usual_ns;  /* that a SYN waits when the kernel places the daemon */
     int64_t saved_ns;
     uint64_t until; /* unless another SYN comes */
-    struct bar bar;
+    struct backoff bar;
 };
 
 struct follower_syn {

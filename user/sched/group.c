@@ -5,7 +5,7 @@
 #include <utlist.h>
 
 #include "base/memory.h"
-#include "sched/ring.h"
+#include "sched/hash_ring.h"
 
 /* A turn moves on by this, divided by the weight in percent. */
 #define STRIDE (1ULL << 30)
@@ -58,11 +58,11 @@ static void tally(struct sched_backend *backend, int sign)
     struct sched_group *group = backend->group;
     struct sched_tier *tier = &group->tiers[terms->tier];
     bool withheld = terms->paused && !group->gives_paused;
-    uint32_t free_slots = withheld || backend->rest_until ? 0 : room_of(backend);
+    uint32_t free_slots = withheld || backend->backoff_until ? 0 : room_of(backend);
 
     if (!terms->out && terms->limit) {
         group->usable += sign;
-        tier->awake += backend->rest_until ? 0 : sign;
+        tier->awake += backend->backoff_until ? 0 : sign;
         tier->healthy += backend->failing ? 0 : sign;
         group->slots += terms->tier == TIER_BACKUP ? 0 : (int64_t)sign * terms->limit;
     }
@@ -95,7 +95,7 @@ void group_free(struct sched_group *group)
 {
     for (int tier = 0; tier < TIER_COUNT; tier++)
         heap_free(&group->tiers[tier].available);
-    ring_forget(group);
+    hash_ring_forget(group);
 }
 
 void group_set_balance(struct sched_group *group, enum balance balance)
@@ -120,14 +120,14 @@ void group_add(struct sched_group *group, struct sched_backend *backend, uint64_
 void group_remove(struct sched_backend *backend)
 {
     group_set_terms(backend, (struct sched_terms){.out = true});
-    group_set_rest(backend, 0);
+    group_set_backoff(backend, 0);
     DL_DELETE(backend->group->members, backend);
 }
 
 void group_set_terms(struct sched_backend *backend, struct sched_terms terms)
 {
     if (terms.weight != backend->terms.weight)
-        ring_forget(backend->group);
+        hash_ring_forget(backend->group);
     tally(backend, -1);
     heap_remove(&backend->group->tiers[backend->terms.tier].available, &backend->node);
     backend->terms = terms;
@@ -143,24 +143,24 @@ void group_set_failing(struct sched_backend *backend, bool failing)
     count_open_ranks(backend->group);
 }
 
-void group_set_rest(struct sched_backend *backend, uint64_t until)
+void group_set_backoff(struct sched_backend *backend, uint64_t until)
 {
     struct sched_group *group = backend->group;
 
     tally(backend, -1);
-    if (backend->rest_until)
+    if (backend->backoff_until)
         DL_DELETE2(group->resting, backend, prev_resting, next_resting);
-    backend->rest_until = until;
+    backend->backoff_until = until;
     if (until)
         DL_APPEND2(group->resting, backend, prev_resting, next_resting);
     tally(backend, +1);
     count_open_ranks(backend->group);
 }
 
-void group_wake_rested(struct sched_group *group, uint64_t now)
+void group_end_backoffs(struct sched_group *group, uint64_t now)
 {
-    while (group->resting && (group->resting->rest_until <= now || !group->awake))
-        group_set_rest(group->resting, 0);
+    while (group->resting && (group->resting->backoff_until <= now || !group->awake))
+        group_set_backoff(group->resting, 0);
 }
 
 void group_add_running(struct sched_backend *backend, int change)
@@ -215,7 +215,7 @@ static struct sched_backend *choose(struct sched_group *group, uint64_t client, 
 
         struct sched_backend *own =
             group->balance == BALANCE_SOURCE && group->tiers[tier].available.count > 1
-                ? ring_choose(group, tier, client)
+                ? hash_ring_choose(group, tier, client)
                 : NULL;
 
         return own ? own : backend_of(best);
@@ -226,7 +226,7 @@ static struct sched_backend *choose(struct sched_group *group, uint64_t client, 
 struct sched_backend *group_take(struct sched_group *group, uint64_t client, bool may_spill,
                                  uint64_t now)
 {
-    group_wake_rested(group, now);
+    group_end_backoffs(group, now);
 
     struct sched_backend *backend = choose(group, client, may_spill);
 
@@ -239,6 +239,6 @@ struct sched_backend *group_take(struct sched_group *group, uint64_t client, boo
     group_add_running(backend, +1);
     /* An idle backend looks best, so one that is down would draw every new connection. */
     if (backend->failing && group->healthy)
-        group_set_rest(backend, now + SCHED_REST_MS);
+        group_set_backoff(backend, now + SCHED_BACKOFF_MS);
     return backend;
 }

@@ -14,7 +14,7 @@
 #include "base/heap.h"
 #include "config/config.h"
 
-#define SCHED_REST_MS 1000
+#define SCHED_BACKOFF_MS 1000
 
 enum tier {
     TIER_PRIMARY,
@@ -41,10 +41,10 @@ struct sched_backend {
     struct sched_backend *prev, *next;                 /* in the group's `members` */
     struct sched_backend *prev_resting, *next_resting; /* in the group's `resting` */
     struct sched_terms terms;
-    uint64_t identity;   /* the same on every gateway, for hashing */
-    uint64_t turn;       /* among equals, the lowest goes first */
-    uint64_t last_pick;  /* and among equal turns */
-    uint64_t rest_until; /* 0 while awake */
+    uint64_t identity;      /* the same on every gateway, for hashing */
+    uint64_t turn;          /* among equals, the lowest goes first */
+    uint64_t last_pick;     /* and among equal turns */
+    uint64_t backoff_until; /* 0 while awake */
     uint32_t running;
     bool failing;
 };
@@ -96,8 +96,8 @@ void group_remove(struct sched_backend *backend);
 void group_set_terms(struct sched_backend *backend, struct sched_terms terms);
 void group_set_failing(struct sched_backend *backend, bool failing);
 /* 0 wakes it. */
-void group_set_rest(struct sched_backend *backend, uint64_t until);
-void group_wake_rested(struct sched_group *group, uint64_t now);
+void group_set_backoff(struct sched_backend *backend, uint64_t until);
+void group_end_backoffs(struct sched_group *group, uint64_t now);
 
 bool group_is_open(const struct sched_group *group, enum tier tier, bool may_spill);
 /* How many could be taken now. */

@@ -47,8 +47,8 @@ static struct sched_backend *take_sorter(struct sched_service *service,
 enum refusal sched_admit(struct sched_service *service, struct sched_ticket *ticket, bool heavy,
                          uint64_t now)
 {
-    group_wake_rested(&service->directors, now);
-    group_wake_rested(&service->sorters, now);
+    group_end_backoffs(&service->directors, now);
+    group_end_backoffs(&service->sorters, now);
     if (heavy && !group_free_slots(&service->sorters, false))
         return REFUSAL_SORTERS_FULL;
     /* Tickets that a free slot is about to take are not in the queue. */
@@ -123,7 +123,7 @@ uint64_t sched_next_change(const struct sched_service *service, uint64_t now)
 {
     const struct sched_ticket *first = queue_first(&service->queue);
     const struct sched_backend *resting = service->directors.resting;
-    uint64_t when = first && resting ? resting->rest_until : UINT64_MAX;
+    uint64_t when = first && resting ? resting->backoff_until : UINT64_MAX;
 
     if (first && first->arrived + service->spill_after > now)
         when = MIN(when, first->arrived + service->spill_after);
@@ -176,7 +176,7 @@ void sched_put_back(struct sched_service *service, struct sched_ticket *ticket)
 void sched_blame(struct sched_backend *backend, uint64_t now)
 {
     group_set_failing(backend, true);
-    group_set_rest(backend, now + SCHED_REST_MS);
+    group_set_backoff(backend, now + SCHED_BACKOFF_MS);
 }
 
 bool sched_fail(struct sched_service *service, struct sched_ticket *ticket,
@@ -207,5 +207,5 @@ void sched_succeed(struct sched_backend *backend)
     if (!backend->failing)
         return;
     group_set_failing(backend, false);
-    group_set_rest(backend, 0);
+    group_set_backoff(backend, 0);
 }

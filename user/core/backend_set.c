@@ -1,0 +1,183 @@
+#include "core/backend_set.h"
+
+#include "base/hash.h"
+#include "base/memory.h"
+#include "core/backend.h"
+#include "core/capacity.h"
+#include "health/agent.h"
+#include "health/check.h"
+#include "health/lookup.h"
+
+struct backend *roster_find(struct service *service, struct backend_key key)
+{
+    struct backend *backend;
+
+    HASH_FIND(hh, service->roster, &key, sizeof(key), backend);
+    if (backend)
+        return backend;
+    backend = must_calloc(1, sizeof(*backend));
+    backend->key = key;
+    backend->service = service;
+    backend->admin_state = ADMIN_REMOVED;
+    backend->config.endpoint = key.endpoint;
+    backend->config.weight = 1;
+    backend->advice = AGENT_SILENT;
+    if (key.endpoint.port)
+        snprintf(backend->config.name, sizeof(backend->config.name), "%s",
+                 endpoint_text(&key.endpoint).text);
+    else
+        snprintf(backend->config.name, sizeof(backend->config.name), "removed-%x", key.tag);
+    group_add(key.sorter ? &service->sched.sorters : &service->sched.directors, &backend->sched,
+              hash_bytes(&key, sizeof(key)));
+    HASH_ADD(hh, service->roster, key, sizeof(key), backend);
+    service->conductor->has_removed = true;
+    return backend;
+}
+
+/* Starts and stops what watches the backend, as its settings and its standing now call for. */
+static void refresh(struct backend *backend)
+{
+    check_configure(backend);
+    agent_configure(backend);
+    lookup_configure(backend);
+    capacity_publish(backend);
+}
+
+static void take_settings(struct backend *backend, const struct backend_config *config)
+{
+    config_free_backend(&backend->config);
+    backend->config = config_copy_backend(config);
+    if (backend->parent)
+        backend->config.endpoint = backend->key.endpoint;
+    backend->path.epoch = 0;
+    refresh(backend);
+}
+
+/* Until it is claimed here, a backend stands as removed. */
+static struct backend *claim(struct service *service, struct backend_key key, const char *name)
+{
+    if (key.endpoint.port || key.tag) {
+        struct backend *backend = roster_find(service, key);
+
+        if (backend->admin_state == ADMIN_REMOVED)
+            return backend;
+    }
+    key.tag = backend_tag(name);
+    while (roster_find(service, key)->admin_state != ADMIN_REMOVED)
+        key.tag++;
+    return roster_find(service, key);
+}
+
+static struct backend_key key_of(const struct backend_config *config, bool sorter)
+{
+    if (config->host)
+        return (struct backend_key){.sorter = sorter,
+                                    .tag = backend_tag(config->host) ^ config->endpoint.port};
+    if (config->socket_path)
+        return (struct backend_key){.sorter = sorter, .tag = backend_tag(config->socket_path)};
+    if (!config->endpoint.port)
+        return (struct backend_key){.sorter = sorter};
+    return (struct backend_key){.endpoint = config->endpoint, .sorter = sorter};
+}
+
+static void claim_addresses(struct backend *parent)
+{
+    struct service *service = parent->service;
+
+    for (uint32_t i = 0; i < parent->answer.count; i++) {
+        struct backend_key key = {
+            {parent->answer.addresses[i], parent->config.endpoint.port, 0}, parent->key.sorter, 0};
+        struct backend *backend = claim(service, key, parent->config.name);
+
+        backend->parent = parent;
+        backend->admin_state = parent->admin_state;
+        backend->position = service->active_count++;
+        take_settings(backend, &parent->config);
+    }
+}
+
+static struct backend *claim_configured(struct service *service, size_t index,
+                                        const json_t *drained)
+{
+    const struct backend_config *config = config_backend_at(service->config, index);
+    struct backend *backend =
+        claim(service, key_of(config, index >= service->config->director_count), config->name);
+
+    memcpy(backend->config.name, config->name, sizeof(config->name));
+    /* By name too, so that a backend that moves to another address stays out of use. */
+    backend->admin_state =
+        backend->was_draining || json_object_get(drained, backend_name(backend).text)
+            ? ADMIN_DRAINING
+            : ADMIN_ACTIVE;
+    backend->parent = NULL;
+    backend->index = index;
+    backend->position = service->active_count++;
+    take_settings(backend, config);
+    claim_addresses(backend);
+    return backend;
+}
+
+void roster_configure(struct service *service, const json_t *drained)
+{
+    struct backend *backend;
+
+    for (backend = service->roster; backend; backend = backend->hh.next) {
+        backend->was_draining = backend->admin_state == ADMIN_DRAINING;
+        backend->admin_state = ADMIN_REMOVED;
+    }
+    service->active_count = 0;
+    service->backend_count = service->config->director_count + service->config->sorter_count;
+    service->backends =
+        must_resize(service->backends, service->backend_count, sizeof(struct backend *));
+    for (size_t i = 0; i < service->backend_count; i++)
+        service->backends[i] = claim_configured(service, i, drained);
+    for (backend = service->roster; backend; backend = backend->hh.next) {
+        if (backend->admin_state != ADMIN_REMOVED)
+            continue;
+        if (backend->parent && backend->parent->admin_state == ADMIN_REMOVED)
+            backend->parent = NULL;
+        refresh(backend);
+    }
+    service->conductor->has_removed |= roster_reap(service, false);
+}
+
+void roster_update(struct backend *backend)
+{
+    if (backend_is_host_name(backend))
+        roster_configure(backend->service, NULL);
+    else
+        take_settings(backend, config_backend_at(backend->service->config, backend->index));
+}
+
+static void free_backend(struct backend *backend)
+{
+    struct service *service = backend->service;
+
+    backend->admin_state = ADMIN_REMOVED;
+    check_configure(backend);
+    agent_configure(backend);
+    lookup_configure(backend);
+    capacity_retire(backend);
+    HASH_DEL(service->roster, backend);
+    config_free_backend(&backend->config);
+    free(backend->answer.addresses);
+    free(backend->path.sources);
+    free(backend);
+}
+
+bool roster_reap(struct service *service, bool all)
+{
+    struct backend *backend;
+    struct backend *next;
+    size_t left = HASH_COUNT(service->roster);
+
+    if (!all && left == service->active_count)
+        return false;
+    HASH_ITER(hh, service->roster, backend, next) {
+        if (all || (backend->admin_state == ADMIN_REMOVED && !backend->sched.running)) {
+            free_backend(backend);
+            left--;
+        }
+    }
+    return left > service->active_count;
+}

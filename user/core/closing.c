@@ -1,0 +1,138 @@
+#include "core/closing.h"
+
+#include <sys/param.h>
+
+#include "base/memory.h"
+#include "core/absorb.h"
+#include "core/confirm.h"
+#include "core/flow_time.h"
+#include "core/hold.h"
+#include "core/idle.h"
+#include "core/ticket.h"
+
+static bool may_absorb(const struct ticket *ticket, bool unreachable)
+{
+    return ticket->service->config->absorb_timeout && !unreachable &&
+           ticket->ending != ENDING_BACKEND_DOWN && ticket->ending != ENDING_STOPPED;
+}
+
+static bool lost_its_source(const struct ticket *ticket, const struct tuple *back)
+{
+    struct topology *topology = &ticket->service->conductor->topology;
+
+    return ticket->ending == ENDING_CUT_OFF &&
+           (!host_addresses_find(topology_addresses(topology), &back->local) ||
+            !topology_route_to(topology, back).hop);
+}
+
+static bool is_unreachable(const struct ticket *ticket, const struct flow *flow)
+{
+    uint64_t silence = flow_time_since(flow->backend.heard, ticket->service->conductor->loop.now);
+
+    return lost_its_source(ticket, &flow->plan.back) ||
+           (ticket->ending == ENDING_VANISHED &&
+            silence >= vanish_time(ticket->service->config->probe_after));
+}
+
+static struct closing *begin(struct ticket *ticket, struct last_exchange exchange, bool unreachable)
+{
+    struct closing *closing = must_resize(NULL, 1, sizeof(*closing));
+    uint64_t now = ticket->service->conductor->loop.now;
+    bool has_closed = ticket->ending == ENDING_HALF_CLOSED;
+
+    *closing = (struct closing){.since = now,
+                                .active = exchange.active,
+                                .unreachable = unreachable,
+                                .unanswered = exchange.unanswered};
+    if (!has_closed)
+        closing->hold_until = hold_end(ticket, MIN(now, exchange.reset_at + CLOCK_SLACK_MS),
+                                       unreachable ? 0 : hold_estimate(ticket, exchange));
+    return ticket->closing = closing;
+}
+
+void closing_begin_flow(struct ticket *ticket, const struct flow *flow)
+{
+    const struct side *client = &flow->client;
+    uint64_t now = ticket->service->conductor->loop.now;
+    uint32_t seq = serial_after(client->acked, client->next) ? client->acked : client->next;
+    struct last_exchange exchange = {
+        .reset_at = flow->state == FLOW_CLIENT_RESET ? flow_time_of(client->heard, now) : now,
+        .active = flow_time_of(flow->active, now),
+        .unanswered = flow->client_spoke_last && !flow_end_has_closed(flow, true),
+        .has_answered = flow->longest_answer,
+        .has_spoken = flow->backend.bytes > 1};
+    struct closing *closing = begin(ticket, exchange, is_unreachable(ticket, flow));
+
+    closing->back = flow->plan.back;
+    closing->seq = flipped(seq, flow->plan.flips, FLIP_SEQUENCE);
+    closing->unacknowledged = seq - client->acked;
+    closing->ack = flow->backend.acked;
+    closing->hop = flow->backend.hop;
+    closing->window = client->window;
+    if (flow_only_client_closed(flow) && may_absorb(ticket, closing->unreachable)) {
+        closing->ack =
+            serial_after(flow->backend.next, closing->ack) ? flow->backend.next : closing->ack;
+        absorb_begin(ticket);
+    } else {
+        confirm_begin(ticket, !flow_only_client_closed(flow));
+    }
+}
+
+void closing_begin_relay(struct ticket *ticket, enum ending ending)
+{
+    struct relay *relay = ticket->relay;
+    struct relay_traffic traffic = relay_traffic(relay);
+    uint32_t silence = vanish_time(ticket->service->config->probe_after);
+    struct last_exchange exchange = {.reset_at = ticket->service->conductor->loop.now,
+                                     .active = traffic.active,
+                                     .unanswered = traffic.client_spoke_last &&
+                                                   relay_closed_side(relay) != RELAY_BACKEND,
+                                     .has_answered = relay_longest_answer(relay),
+                                     .has_spoken = traffic.from_backend};
+    bool unreachable = ending == ENDING_VANISHED && relay_silence(relay).backend >= silence;
+
+    ticket->ending = ending;
+    if (ending == ENDING_HALF_CLOSED)
+        relay_spare_client(relay);
+    ticket_give_up_place(ticket, NULL);
+
+    struct closing *closing = begin(ticket, exchange, unreachable);
+
+    if (may_absorb(ticket, unreachable) && relay_absorb(relay, ABSORB_BYTES_MAX)) {
+        closing->ack = (uint32_t)relay_traffic(relay).from_backend;
+        absorb_begin(ticket);
+    } else {
+        confirm_relay_reset(ticket);
+    }
+}
+
+void closing_resume(struct ticket *ticket, const struct closing_slot *slot)
+{
+    ticket->closing = must_resize(NULL, 1, sizeof(*ticket->closing));
+    *ticket->closing = slot->closing;
+    if (slot->step == CLOSING_ABSORB)
+        absorb_begin(ticket);
+    else if (slot->step == CLOSING_CONFIRM)
+        confirm_begin(ticket, false);
+    else
+        hold_begin(ticket);
+}
+
+bool closing_lasts(const struct ticket *ticket)
+{
+    return ticket_is_closing(ticket) &&
+           (ticket->phase != PHASE_CONFIRMING || ticket->closing->pinned);
+}
+
+void closing_cut_short(struct ticket *ticket)
+{
+    if (ticket->phase == PHASE_ABSORBING) {
+        absorb_cut(ticket);
+        return;
+    }
+    ticket->closing->hold_until = 0;
+    if (ticket->phase == PHASE_CONFIRMING)
+        confirm_conclude(ticket);
+    else
+        hold_release(ticket);
+}

@@ -1,0 +1,274 @@
+#include "core/fleet_shares.h"
+
+#include "base/memory.h"
+#include "core/backend.h"
+#include "core/capacity.h"
+#include "core/service.h"
+#include "fleet/member.h"
+#include "health/check.h"
+#include "health/probe.h"
+
+#define TOTAL_SUFFIX "/total"
+
+/* What a tier's backends are asked for beyond what they run. Each has a part by its headroom. */
+struct excess {
+    uint64_t waiting;
+    uint64_t refused;
+    uint64_t headroom;
+};
+
+struct service_look {
+    struct service *service;
+    struct member *member;
+    bool renamed;
+    struct excess directors[TIER_COUNT];
+    struct excess sorters;
+    uint32_t total_free;
+    uint32_t checks;         /* on the directors, with a slot */
+    uint32_t starved_checks; /* and without */
+    bool has_directors;
+};
+
+/* As the scheduler tells backends apart: by address, or else by a hash of the path or the name. */
+static char *name_of(const struct backend *backend)
+{
+    const struct backend_key *key = &backend->key;
+    char tag[sizeof("#ffffffff")] = "";
+
+    if (key->tag)
+        snprintf(tag, sizeof(tag), "#%08x", key->tag);
+    return must_format("%s/%s/%s%s", backend->service->config->name,
+                       key->sorter ? "sorter" : "director",
+                       key->endpoint.port ? endpoint_text(&key->endpoint).text : "", tag);
+}
+
+static bool is_total_of(const struct account *account, const char *service)
+{
+    size_t length = strlen(service);
+
+    return account && strncmp(account->name, service, length) == 0 &&
+           strcmp(account->name + length, TOTAL_SUFFIX) == 0;
+}
+
+/* Takes over the name. */
+static void bind_share(struct member *member, struct share *share, char *name)
+{
+    share->account = ledger_account(&member->ledger, name);
+    free(name);
+}
+
+static void keep_target(struct holding *own, const char *service, const char *backend)
+{
+    const char *slash = own->target ? strchr(own->target, '/') : NULL;
+
+    if (own->target && (!backend || (slash && strcmp(slash + 1, backend) == 0)))
+        return;
+    free(own->target);
+    own->target = must_format("%s%s%s", service, backend ? "/" : "", backend ? backend : "");
+}
+
+/* Returns whether the cap has changed. */
+static bool take_cap(struct share *share)
+{
+    const struct holding *own = &share->account->own;
+    bool changed = share->cap != own->cap;
+
+    share->cap = own->cap;
+    share->stranded = own->stranded;
+    return changed;
+}
+
+static bool has_picked(struct share *share, uint64_t picks)
+{
+    bool picked = share->picks && share->picks != picks;
+
+    share->picks = picks;
+    return picked;
+}
+
+static uint32_t clients_on(const struct backend *backend)
+{
+    return backend->sched.running - backend->check_has_slot;
+}
+
+static bool has_starved_check(const struct backend *backend)
+{
+    return backend->check && backend->check->starved_since;
+}
+
+static uint32_t ceiling_of(const struct backend *backend)
+{
+    return MIN(capacity_own_limit(backend), backend->share.account->own.lowest);
+}
+
+static uint32_t headroom_of(const struct backend *backend)
+{
+    const struct sched_backend *sched = &backend->sched;
+
+    return sched->terms.out || !group_is_open(sched->group, sched->terms.tier, true)
+               ? 0
+               : ceiling_of(backend) - MIN(ceiling_of(backend), sched->running);
+}
+
+static struct excess *excess_for(struct service_look *look, const struct backend *backend)
+{
+    return backend->key.sorter ? &look->sorters : &look->directors[backend->sched.terms.tier];
+}
+
+static void apply_to_backend(struct service_look *look, struct backend *backend)
+{
+    bool is_new = !backend->share.account || look->renamed;
+
+    if (is_new)
+        bind_share(look->member, &backend->share, name_of(backend));
+    keep_target(&backend->share.account->own, look->service->config->name, backend->config.name);
+    if (take_cap(&backend->share) || is_new)
+        capacity_publish(backend);
+    if (has_starved_check(backend))
+        check_offer_slot(backend);
+    excess_for(look, backend)->headroom += headroom_of(backend);
+    if (backend->key.sorter)
+        return;
+    look->has_directors |= backend->admin_state != ADMIN_REMOVED;
+    look->checks += backend->check_has_slot;
+    look->starved_checks += has_starved_check(backend);
+    /* What has spilled would have gone to a primary with a larger share. */
+    if (backend->sched.terms.tier == TIER_SPILL)
+        look->directors[TIER_PRIMARY].waiting += clients_on(backend);
+}
+
+static uint32_t part_of(uint64_t amount, uint32_t headroom, const struct excess *excess)
+{
+    return headroom ? MIN(howmany(MIN(amount, INT32_MAX) * headroom, excess->headroom), headroom)
+                    : 0;
+}
+
+static void observe_backend(struct service_look *look, struct backend *backend)
+{
+    const struct conductor *conductor = look->service->conductor;
+    const struct excess *excess = excess_for(look, backend);
+    uint32_t headroom = headroom_of(backend);
+    bool picked = has_picked(&backend->share, backend->sched.last_pick);
+    bool asks_for_check = has_starved_check(backend) && (backend->key.sorter || look->total_free);
+    struct usage usage = {.limit = backend->config.multimax,
+                          .ceiling = backend->config.multimax,
+                          .running = backend->sched.running,
+                          .demand =
+                              clients_on(backend) + part_of(excess->waiting, headroom, excess),
+                          .refused = part_of(excess->refused, headroom, excess),
+                          .checks = backend->check_has_slot || asks_for_check,
+                          .used = picked || clients_on(backend),
+                          .retired = backend->admin_state == ADMIN_REMOVED || conductor->stopping};
+
+    usage.ceiling = MIN(usage.ceiling, (uint64_t)capacity_own_limit(backend) + usage.checks);
+    member_observe(look->member, backend->share.account, &usage, conductor->loop.now);
+}
+
+static uint32_t count_since(uint64_t *seen, uint64_t total, bool first)
+{
+    uint64_t fresh = first ? 0 : total - MIN(total, *seen);
+
+    *seen = total;
+    return MIN(fresh, INT32_MAX);
+}
+
+/* A service that a successor found already removed has no settings of its own. */
+static uint32_t total_limit_of(const struct service *service)
+{
+    const struct holding *own = &service->share.total.account->own;
+
+    if (service->admin_state != ADMIN_REMOVED)
+        return service->config->total_multimax;
+    return own->present ? own->usage.limit : UNLIMITED;
+}
+
+static void apply_to_total(struct service_look *look)
+{
+    struct service *service = look->service;
+    struct share *total = &service->share.total;
+    struct sched_group *directors = &service->sched.directors;
+
+    if (look->renamed)
+        bind_share(look->member, total, must_format("%s" TOTAL_SUFFIX, service->config->name));
+    keep_target(&total->account->own, service->config->name, NULL);
+    if (take_cap(total))
+        service_unsettle(service);
+    directors->total_limit = MIN(total_limit_of(service), total->cap);
+}
+
+static void observe_total(struct service_look *look, uint32_t refused)
+{
+    struct service *service = look->service;
+    const struct sched_group *directors = &service->sched.directors;
+    uint32_t clients = directors->running - look->checks;
+    bool picked = has_picked(&service->share.total, directors->picks);
+    uint64_t headroom = 0;
+
+    for (int tier = 0; tier < TIER_COUNT; tier++)
+        headroom += look->directors[tier].headroom;
+
+    struct usage usage = {.limit = total_limit_of(service),
+                          .ceiling = total_limit_of(service),
+                          .running = directors->running,
+                          .demand = clients + MIN(service->sched.waiting, headroom),
+                          .refused = MIN(refused, headroom),
+                          .checks = look->checks + look->starved_checks,
+                          .used = picked || clients,
+                          .retired = !look->has_directors || service->conductor->stopping};
+
+    member_observe(look->member, service->share.total.account, &usage,
+                   service->conductor->loop.now);
+}
+
+/* The total comes first, or two members could each hold one of a pair and wait for the other. */
+static void spread_excess(struct service_look *look, uint32_t refused)
+{
+    const struct sched_service *sched = &look->service->sched;
+    uint32_t limit = sched->directors.total_limit;
+
+    look->total_free = limit - MIN(limit, sched->directors.running);
+    for (int tier = 0; tier < TIER_COUNT; tier++) {
+        look->directors[tier].waiting += MIN(sched->waiting, look->total_free);
+        look->directors[tier].refused = MIN(refused, look->total_free);
+    }
+}
+
+static void exchange_service(struct service *service, struct member *member)
+{
+    struct service_share *share = &service->share;
+    const __u64 *refusals = service->state->refused;
+    struct service_look look = {.service = service,
+                                .member = member,
+                                .renamed =
+                                    !is_total_of(share->total.account, service->config->name)};
+    uint32_t refused = count_since(&share->queue_refusals,
+                                   READ_ONCE(refusals[REFUSAL_QUEUE_FULL]) +
+                                       READ_ONCE(refusals[REFUSAL_QUEUE_TIMEOUT]),
+                                   look.renamed);
+    struct backend *backend;
+
+    look.sorters.refused = count_since(&share->sorter_refusals,
+                                       READ_ONCE(refusals[REFUSAL_SORTERS_FULL]), look.renamed);
+    apply_to_total(&look);
+    for (backend = service->roster; backend; backend = backend->hh.next)
+        if (!backend_is_host_name(backend))
+            apply_to_backend(&look, backend);
+    spread_excess(&look, refused);
+    for (backend = service->roster; backend; backend = backend->hh.next)
+        if (!backend_is_host_name(backend))
+            observe_backend(&look, backend);
+    observe_total(&look, refused);
+}
+
+void exchange_shares(struct conductor *conductor, struct member *member)
+{
+    for (size_t i = 0; i < conductor->config->service_count; i++)
+        exchange_service(conductor->services[i], member);
+    for (uint32_t index = 0; conductor->has_removed && index < SERVICES_MAX; index++) {
+        struct service *service = conductor->service_at[index];
+
+        if (service && service->admin_state == ADMIN_REMOVED)
+            exchange_service(service, member);
+    }
+    member_end_look(member, conductor->loop.now);
+}

@@ -1,0 +1,15 @@
+/* Where the fleet meets the scheduler. These run on its thread, while the fleet's own waits. */
+#pragma once
+
+#include "core/model.h"
+
+struct member;
+
+/* The most that the fleet allows. A limit that it has yet to look at allows nothing. */
+static inline uint32_t share_cap(const struct conductor *conductor, const struct share *share)
+{
+    return conductor->fleet ? share->cap : UNLIMITED;
+}
+
+/* Puts each account's cap in force, and observes its usage. */
+void exchange_shares(struct conductor *conductor, struct member *member);

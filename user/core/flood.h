@@ -1,0 +1,23 @@
+/*
+ * Forged SYNs take places and slots, and never finish their handshake. When such tickets begin to
+ * crowd a service, it starts *proving*: the gate takes no place, the listener's handshake (with the
+ * kernel's SYN cookies) tests each client, and a client that passes displaces one that has not.
+ */
+#pragma once
+
+#include "core/model.h"
+
+void flood_init(struct service *service);
+void flood_on_arrival(struct service *service);
+
+/* For a service that was proving under the daemon before. */
+void flood_go_on_proving(struct service *service);
+
+/* The ticket's client has been slow to answer, or no longer is. */
+void flood_watch(struct ticket *ticket);
+void flood_unwatch(struct ticket *ticket);
+/* Ends a ticket whose client has not answered, unless it just has. */
+void flood_give_up(struct ticket *ticket);
+
+/* While proving, gives up the oldest such ticket. False if there is none. */
+bool flood_make_room(struct service *service);

@@ -1,0 +1,31 @@
+/* Keeps the scheduler's thread on the CPU that its follower chooses, and wakes it by chimes. */
+#pragma once
+
+#include <event2/event.h>
+#include <sched.h>
+
+#include <penstock/messages.h>
+
+#include "base/loop.h"
+#include "sched/follower.h"
+
+struct conductor;
+
+struct perch {
+    struct follower follower;
+    struct timer quiet;
+    struct event *chimes;
+    bool had_arrival; /* since the thread last slept */
+    bool pinned;
+    uint32_t cpu;
+    cpu_set_t allowed; /* before it was pinned */
+};
+
+int perch_open(struct conductor *conductor);
+void perch_close(struct conductor *conductor);
+
+void perch_note_arrival(struct conductor *conductor, const struct arrival *arrival);
+/* Before the last look at the ring, since it disowns a chime that is under way. */
+void perch_prepare_to_sleep(struct conductor *conductor);
+/* Before work that is long, or that may start a thread or count the CPUs. */
+void perch_leave(struct conductor *conductor);

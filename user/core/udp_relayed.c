@@ -1,0 +1,170 @@
+#include "core/udp_relayed.h"
+
+#include <errno.h>
+
+#include "base/memory.h"
+#include "core/admission.h"
+#include "core/conductor.h"
+#include "core/listeners.h"
+#include "core/path.h"
+#include "core/ticket.h"
+#include "core/udp_running.h"
+#include "core/udp_verdict.h"
+#include "net/udp_errors.h"
+
+static struct session_activity activity_of(const struct ticket *ticket)
+{
+    const struct session_facts *facts = &ticket->session->facts;
+
+    return (struct session_activity){.started = ticket->sched.arrived + ticket->waited,
+                                     .sent_at = facts->sent_at,
+                                     .heard_at = facts->heard_at,
+                                     .client_spoke_last = facts->traffic.client_spoke_last,
+                                     .owed = facts->owed > 0};
+}
+
+void relayed_end(struct ticket *ticket, enum ending ending)
+{
+    struct session_activity activity = activity_of(ticket);
+
+    ticket->ending = ending;
+    if (ending == ENDING_BACKEND_RESET)
+        session_tell_refused(ticket->service->conductor, &ticket->client);
+    running_end(ticket, &activity, NULL);
+}
+
+static void note_replies(struct ticket *ticket, const struct inbox *inbox, int count)
+{
+    struct session_facts *facts = &ticket->session->facts;
+
+    for (int i = 0; i < count; i++)
+        facts->traffic.from_backend += udp_datagram(inbox, i).size;
+    facts->traffic.active = facts->heard_at = ticket->service->conductor->loop.now;
+    facts->traffic.client_spoke_last = false;
+    facts->owed -= count;
+
+    struct session_activity activity = activity_of(ticket);
+
+    verdict_note_activity(ticket, &activity);
+}
+
+static void on_readable(evutil_socket_t fd, short, void *context)
+{
+    struct ticket *ticket = context;
+    struct conductor *conductor = ticket->service->conductor;
+    struct inbox *inbox = conductor->sessions.inbox;
+    const struct tuple client = ticket->client;
+    const struct session_facts *facts = &ticket->session->facts;
+    const struct listener *listener = listeners_find_for(conductor, &client);
+    uint32_t scope = facts->scope;
+    int count = udp_receive(fd, inbox);
+
+    conductor_wake(conductor);
+    if (!listener || (count < 0 && udp_was_refused(fd, count)))
+        relayed_end(ticket, listener ? ENDING_BACKEND_RESET : ENDING_CUT_OFF);
+    if (!listener || count <= 0)
+        return;
+    note_replies(ticket, inbox, count);
+    /* First, so that the client's next request finds the place free. */
+    if (facts->replies != UNLIMITED && facts->owed <= 0)
+        relayed_end(ticket, ENDING_FINISHED);
+    udp_answer(listener->fd, &client, scope, inbox, count);
+}
+
+void relayed_watch(struct ticket *ticket, int fd)
+{
+    struct conductor *conductor = ticket->service->conductor;
+
+    udp_hear_errors(fd);
+    conductor->sessions.sockets++;
+    ticket->session->event =
+        must_exist(event_new(conductor->loop.base, fd, EV_READ | EV_PERSIST, on_readable, ticket));
+    event_add(ticket->session->event, NULL);
+}
+
+void relayed_close(struct ticket *ticket)
+{
+    ticket->resting_fd = event_get_fd(ticket->session->event);
+    ticket->has_resting_fd = true;
+    event_free(ticket->session->event);
+}
+
+/* False if the session has ended. A datagram that did not leave is owed no answer. */
+static bool send_on(struct ticket *ticket, struct datagram datagram)
+{
+    struct session_facts *facts = &ticket->session->facts;
+    enum udp_sending result =
+        udp_send(event_get_fd(ticket->session->event), datagram.data, datagram.size);
+
+    facts->traffic.from_client += datagram.size;
+    facts->traffic.active = facts->sent_at = ticket->service->conductor->loop.now;
+    if (result == UDP_SENT) {
+        facts->traffic.client_spoke_last = true;
+        facts->owed += facts->replies == UNLIMITED ? 0 : facts->replies;
+        return true;
+    }
+    ticket->service->totals.datagrams_dropped++;
+    if (result == UDP_DROPPED)
+        return true;
+    relayed_end(ticket, result == UDP_REFUSED ? ENDING_BACKEND_RESET : ENDING_CUT_OFF);
+    return false;
+}
+
+void relayed_carry(struct ticket *ticket, struct datagram datagram)
+{
+    send_on(ticket, datagram);
+}
+
+static int dial(const struct ticket *ticket)
+{
+    const struct conductor *conductor = ticket->service->conductor;
+    struct destination destination;
+
+    /* Half of the descriptors are always there for TCP. */
+    if (conductor->sessions.sockets >= conductor->descriptors / 2 ||
+        !conductor_has_descriptors(conductor, 1))
+        return -EMFILE;
+    return path_destination(ticket_target(ticket), &destination) ? dial_udp(&destination)
+                                                                 : -EADDRNOTAVAIL;
+}
+
+void relayed_start(struct ticket *ticket, enum relay_reason why)
+{
+    struct service *service = ticket->service;
+    struct session *session = ticket->session;
+    int fd = dial(ticket);
+
+    if (fd == -EMFILE || fd == -ENFILE) {
+        admission_refuse(ticket, REFUSAL_NO_DESCRIPTORS);
+        return;
+    }
+    if (fd < 0) {
+        admission_connect_failed(ticket, fd);
+        return;
+    }
+    relayed_watch(ticket, fd);
+    session->facts.replies = service->config->replies;
+    session->facts.traffic.active = session->facts.sent_at = service->conductor->loop.now;
+    service->totals.served.relay++;
+    service->totals.relayed[why]++;
+    ticket_target(ticket)->served++;
+    ticket_enter(ticket, PHASE_RELAYING, service->conductor->loop.now);
+    while (session->held) {
+        AUTO_FREE struct held *held = session_next_held(ticket);
+
+        if (!send_on(ticket, held->datagram))
+            return;
+    }
+    if (session->facts.replies == 0)
+        relayed_end(ticket, ENDING_FINISHED);
+    else if (!session->facts.traffic.client_spoke_last)
+        relayed_end(ticket, ENDING_CUT_OFF);
+}
+
+void relayed_on_timer(struct ticket *ticket)
+{
+    struct session_activity activity = activity_of(ticket);
+
+    if (!running_review(ticket, &activity))
+        relayed_end(ticket, ticket->ending);
+}

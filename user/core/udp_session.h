@@ -1,0 +1,63 @@
+/*
+ * UDP sessions are tickets like any other, in the phases WAITING, FORWARDED, RELAYING and HOLDING.
+ * One has a `struct session` for as long as its datagrams pass through the daemon.
+ */
+#pragma once
+
+#include "core/model.h"
+#include "relay/udp_socket.h"
+
+#define HELD_DATAGRAMS_MAX 64
+#define HELD_BYTES_MAX (256 << 10)
+#define ALL_HELD_BYTES_MAX (32 << 20)
+
+struct held {
+    struct held *prev, *next;
+    struct datagram datagram;
+    unsigned char data[];
+};
+
+/* The part of a session that holds no pointer, which a successor takes over as it is. */
+struct session_facts {
+    struct datagram_metadata metadata;
+    uint32_t scope;
+    uint32_t read; /* datagrams, from the listener */
+    uint32_t offload_tries;
+    uint32_t quiet_tries; /* of those, since its last datagram */
+    uint32_t overtaken;   /* the forwarder has gone ahead of what the listener still holds */
+    uint32_t replies;     /* to each request, on the relay lane; may be UNLIMITED */
+    int64_t owed;
+    struct relay_traffic traffic;
+    uint64_t sent_at; /* these two as in `session_activity`, on the relay lane */
+    uint64_t heard_at;
+};
+
+struct session {
+    struct ticket *ticket;
+    UT_hash_handle hh; /* by the client's tuple */
+    struct session_facts facts;
+    struct held *held;
+    uint32_t held_count;
+    size_t held_bytes;
+    struct event *event; /* of the socket to the backend, on the relay lane */
+};
+
+/* Reads some of what the listener has. */
+void sessions_on_readable(const struct listener *listener);
+/* Ends those that need the daemon. */
+void sessions_stop(struct conductor *conductor);
+
+void session_attach(struct ticket *ticket, struct session_facts facts);
+void session_detach(struct ticket *ticket);
+/* Keeps a copy for later, or counts it as dropped. */
+void session_hold(struct ticket *ticket, struct datagram datagram);
+/* The caller frees it. NULL if none is left. */
+struct held *session_next_held(struct ticket *ticket);
+
+/* It has got its slot. */
+void session_start(struct ticket *ticket);
+void session_on_timer(struct ticket *ticket);
+/* Makes it look at its service's timeouts again. */
+void session_retime(struct ticket *ticket);
+/* Sends a refused client an ICMP error, unless too many have gone out just now. */
+void session_tell_refused(struct conductor *conductor, const struct tuple *client);

@@ -1,0 +1,377 @@
+#include "daemon/daemon.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <sys/signalfd.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/log.h"
+#include "base/log_writer.h"
+#include "base/memory.h"
+#include "base/pins.h"
+#include "base/systemd.h"
+#include "core/conductor.h"
+#include "core/connections.h"
+#include "core/listeners.h"
+#include "core/unload.h"
+#include "daemon/adopt.h"
+#include "daemon/control_thread.h"
+#include "daemon/last_good.h"
+#include "daemon/reconfigure.h"
+#include "daemon/release.h"
+#include "daemon/release_pipe.h"
+#include "daemon/resources.h"
+#include "daemon/takeover.h"
+#include "fleet/fleet.h"
+#include "guard/guards.h"
+
+/* The running daemon may be just starting, or just leaving. */
+#define FIND_TRIES 500
+#define FIND_PAUSE_US 20000
+#define NO_PREDECESSOR INT_MAX
+
+struct daemon {
+    struct conductor conductor;
+    struct remote remote;
+    struct access_plan access;
+    struct main_loop *loop;
+    int stop_signals;
+};
+
+/* What every attempt to start is given. */
+struct launch {
+    const struct instance *instance;
+    char **argv;
+    int operator_signals;
+    int predecessor;
+    const char *file_text; /* what the last good configuration will be; NULL if not from a file */
+};
+
+static int report(char *fault)
+{
+    if (!fault)
+        return 0;
+    log_line("%s", fault);
+    free(fault);
+    return -EINVAL;
+}
+
+static int open_signals(int first, int second)
+{
+    sigset_t signals;
+
+    sigemptyset(&signals);
+    sigaddset(&signals, first);
+    sigaddset(&signals, second);
+    pthread_sigmask(SIG_BLOCK, &signals, NULL);
+    return signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK);
+}
+
+/* A stop of the unit signals only its main process, so a successor has to give up by itself. */
+static int try_to_lock(const struct instance *instance, bool started_by_daemon)
+{
+    if (!started_by_daemon)
+        return release_pipe_lock_instance(instance, RELEASE_YIELD);
+
+    int error = release_pipe_has_reader(instance) ? -ECANCELED : instance_lock(instance);
+
+    if (!error)
+        instance_remove_file(instance, "lock");
+    return error ? error : -ECANCELED;
+}
+
+/* Returns a socket to the daemon that is to be replaced, or NO_PREDECESSOR with the lock held. */
+static int find_predecessor(const struct instance *instance,
+                            const struct command_line *command_line)
+{
+    bool takeover = command_line->takeover;
+    pid_t first_pid = getpid();
+    int error = instance_lock(instance);
+
+    /* A running daemon has a good configuration, and is not replaced for a bad one. */
+    if (error == -EWOULDBLOCK && !command_line->config)
+        return -EINVAL;
+
+    int fork_error = error == -EWOULDBLOCK && takeover ? systemd_become_child() : 0;
+
+    if (fork_error)
+        return log_failure(fork_error, "cannot become systemd's child");
+
+    bool started_by_daemon = getpid() != first_pid;
+
+    if (error == -EWOULDBLOCK)
+        error = try_to_lock(instance, started_by_daemon);
+    for (int tries = 0; error == -EWOULDBLOCK && takeover; tries++) {
+        int socket = takeover_connect(instance);
+
+        if (socket >= 0)
+            return socket;
+        if (tries == FIND_TRIES || (socket != -ENOENT && socket != -ECONNREFUSED))
+            return log_failure(socket, "cannot reach the running daemon");
+        usleep(FIND_PAUSE_US);
+        error = try_to_lock(instance, started_by_daemon);
+    }
+    if (error == -EWOULDBLOCK)
+        log_line("instance %s is already running; --takeover replaces it", instance->name);
+    else if (error == -ECANCELED)
+        log_line("the unit has stopped, so there is nothing to take over");
+    else if (error)
+        log_failure(error, "cannot use %s", instance->run_directory);
+    return error ? error : NO_PREDECESSOR;
+}
+
+static int prepare(struct daemon *daemon, struct handover_sockets inherited)
+{
+    struct remote *remote = &daemon->remote;
+    int error =
+        report(reconfigure_prepare(&daemon->conductor, remote->config, remote->journal.drained));
+
+    error = error ? error : remote_open(remote, inherited);
+    error = error ? error : report(fleet_open(remote, inherited.lock >= 0));
+    return error ? error : resources_watch_network(&daemon->conductor);
+}
+
+/* The last steps that can fail. They follow an adoption, which removes rules that are not in use.
+ */
+static int prepare_to_serve(struct daemon *daemon)
+{
+    const struct config *config = daemon->remote.config;
+    int error = report(reconfigure_plan_access(&daemon->conductor, config->services,
+                                               config->service_count, &daemon->access));
+
+    if (error) {
+        access_plan_close(&daemon->access);
+        return error;
+    }
+    daemon->stop_signals = open_signals(SIGTERM, SIGINT);
+    if (daemon->stop_signals < 0)
+        return log_failure(-errno, "cannot wait for signals");
+    daemon->loop = conductor_open_loop(&daemon->conductor, daemon->stop_signals);
+    return daemon->loop ? 0 : -ENOMEM;
+}
+
+/* State of another format is left for the load to refuse. */
+static int start_clean(const struct instance *instance)
+{
+    struct conductor_state pinned;
+    struct unload_result result;
+
+    if (pins_read_conductor(instance, &pinned) || pinned.format != STATE_FORMAT)
+        return 0;
+
+    int error = kernel_unload(instance, true, &result);
+
+    if (result.open)
+        log_line("reset %u connections, since AutoResume is no", result.open);
+    return error ? log_failure(error, "cannot remove the earlier state") : 0;
+}
+
+static int start_alone(struct daemon *daemon)
+{
+    struct conductor *conductor = &daemon->conductor;
+    struct remote *remote = &daemon->remote;
+    struct config *config = remote->config;
+    int error = resources_open(conductor, config);
+
+    if (!error && config->auto_resume)
+        journal_replay(&remote->journal, config);
+    /* The ports first: a clash must leave the kernel as it was. */
+    error = error ? error : report(listeners_prepare(conductor, config, remote->journal.drained));
+    if (!error && !config->auto_resume)
+        error = start_clean(conductor->instance);
+    error = error ? error : resources_load(conductor, config, false);
+    error = error ? error : prepare(daemon, (struct handover_sockets){-1, -1, -1, -1});
+    if (error)
+        return error;
+    resources_engage(conductor, config);
+    error = conductor->ebpf ? adopt(conductor, config) : 0;
+    return error ? error : prepare_to_serve(daemon);
+}
+
+static int receive_state(struct daemon *daemon, int predecessor, struct handover_sockets *sockets)
+{
+    struct handover stream;
+    int error = takeover_receive(predecessor, &stream);
+
+    if (error)
+        return log_failure(error, "the running daemon did not hand over; its log says why");
+    daemon->conductor.loop.now = clock_now();
+
+    const char *fault =
+        handover_unpack(&daemon->conductor, daemon->remote.config, &stream, sockets);
+
+    handover_close(&stream);
+    return fault ? report(must_format("cannot take over: %s", fault)) : 0;
+}
+
+/* All that can fail comes before the commit, while the running daemon can still carry on. */
+static void take_over(struct daemon *daemon, int predecessor)
+{
+    struct remote *remote = &daemon->remote;
+    struct handover_sockets sockets = {-1, -1, -1, -1};
+    int error = resources_open(&daemon->conductor, remote->config);
+
+    error = error ? error : resources_load(&daemon->conductor, remote->config, true);
+    if (!error)
+        guards_preload(&daemon->conductor);
+    error = error ? error : receive_state(daemon, predecessor, &sockets);
+    if (!error)
+        journal_replay(&remote->journal, remote->config);
+    error = error ? error : prepare(daemon, sockets);
+    error = error ? error : prepare_to_serve(daemon);
+    if (!error && (error = takeover_commit(predecessor)))
+        log_failure(error, "the running daemon did not let go");
+    /* Cleaning up would end connections that are still the other daemon's. */
+    if (error) {
+        close(predecessor);
+        log_writer_flush();
+        _exit(EXIT_FAILURE);
+    }
+    close(predecessor);
+    instance_inherit_lock(sockets.lock);
+    log_line("took over %u connections", daemon->conductor.state->places.count.open);
+    resources_engage(&daemon->conductor, remote->config);
+}
+
+static void serve(struct daemon *daemon)
+{
+    struct conductor *conductor = &daemon->conductor;
+    struct remote *remote = &daemon->remote;
+
+    conductor->loop.now = clock_now();
+    report(reconfigure_apply(conductor, remote->config, remote->journal.drained, &daemon->access));
+    access_plan_close(&daemon->access);
+    journal_set_drained(&remote->journal, reconfigure_drained(conductor));
+    journal_save(&remote->journal);
+    fleet_start(remote);
+    remote_start(remote);
+    conductor_serve(daemon->loop);
+    remote_stop(remote);
+    /* Whoever starts it again means it to listen, and by the file. */
+    json_object_del(remote->journal.drained, "conductor");
+    journal_save(&remote->journal);
+    instance_remove_file(conductor->instance, "last-good");
+    conductor_wake(conductor);
+    connections_cut_relayed(conductor);
+    conductor_catch_up(conductor);
+    release_shares(remote, daemon->loop);
+}
+
+/* Returns whether anything stays in the kernel. */
+static bool clean_up(struct daemon *daemon)
+{
+    remote_stop(&daemon->remote);
+    access_plan_close(&daemon->access);
+    conductor_close_loop(daemon->loop);
+    close_indirect(&daemon->stop_signals);
+    resources_release_connections(&daemon->conductor);
+    fleet_close(&daemon->remote);
+    remote_close(&daemon->remote);
+    return resources_close(&daemon->conductor);
+}
+
+/* A pipe's name says nothing of what came through it. */
+static bool is_regular_file(const char *path)
+{
+    struct stat status;
+
+    return path && stat(path, &status) == 0 && S_ISREG(status.st_mode);
+}
+
+/* Frees the configuration. Fails only if it could not start, and then keeps the run directory. */
+static int run(const struct launch *launch, const struct command_line *command_line,
+               const char *config_error)
+{
+    const struct instance *instance = launch->instance;
+    AUTO_FREE struct daemon *daemon = must_calloc(1, sizeof(*daemon));
+    int error = 0;
+
+    daemon->conductor.instance = instance;
+    daemon->stop_signals = -1;
+    remote_init(&daemon->remote, &daemon->conductor, command_line, launch->argv,
+                launch->operator_signals);
+    daemon->remote.config_error = config_error;
+    if (launch->predecessor == NO_PREDECESSOR)
+        error = start_alone(daemon);
+    else
+        take_over(daemon, launch->predecessor);
+    if (!error && !config_error && launch->file_text)
+        last_good_save(instance, launch->file_text);
+    else if (!error && !config_error)
+        instance_remove_file(instance, "last-good");
+    if (!error)
+        serve(daemon);
+    if (!clean_up(daemon) && !error)
+        instance_remove_file(instance, "live");
+    return error;
+}
+
+/* Only a daemon that did not stop in order leaves a last good configuration. */
+static int resume_last_good(const struct launch *launch, struct command_line command_line)
+{
+    command_line.config =
+        command_line.path ? last_good_load(launch->instance, command_line.path) : NULL;
+    if (!command_line.config)
+        return -EINVAL;
+
+    AUTO_FREE char *text = last_good_text(command_line.path, command_line.config);
+
+    /* Then the file is not what stands in the way. */
+    if (launch->file_text && strcmp(text, launch->file_text) == 0) {
+        config_free(command_line.config);
+        return -EINVAL;
+    }
+    log_line("WARNING: cannot start with %s, so resuming with its last good version; "
+             "correct the file and reload",
+             command_line.path);
+    return run(launch, &command_line,
+               "the last good configuration is in force, since the file failed at the start; "
+               "correct it and reload");
+}
+
+static bool has_last_good(const struct instance *instance)
+{
+    AUTO_FREE char *path = instance_file(instance, "last-good");
+
+    return access(path, F_OK) == 0;
+}
+
+static int start_threads(void)
+{
+    int error = log_writer_start();
+
+    error = error ? error : systemd_start();
+    return error ? log_failure(error, "cannot start a thread") : 0;
+}
+
+int daemon_run(const struct instance *instance, const struct command_line *command_line,
+               char **argv)
+{
+    if (!command_line->config && !has_last_good(instance))
+        return -EINVAL;
+
+    AUTO_CLOSE int operator_signals = open_signals(SIGHUP, SIGUSR2);
+    int predecessor = find_predecessor(instance, command_line);
+    int error = predecessor < 0 ? predecessor : start_threads();
+
+    if (error) {
+        config_free(command_line->config);
+        return error;
+    }
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGCHLD, SIG_IGN);
+
+    /* Now, before live changes are made to it. */
+    AUTO_FREE char *text = command_line->config && is_regular_file(command_line->path)
+                               ? last_good_text(command_line->path, command_line->config)
+                               : NULL;
+    const struct launch launch = {instance, argv, operator_signals, predecessor, text};
+
+    error = command_line->config ? run(&launch, command_line, NULL) : -EINVAL;
+    error = error ? resume_last_good(&launch, *command_line) : 0;
+    instance_remove_file(instance, "lock");
+    /* Only now, since without it a held lock is taken for a running daemon's. */
+    instance_remove_file(instance, "release");
+    return error;
+}

@@ -1,0 +1,24 @@
+/* The conductor's state, packed for a successor and unpacked by it. */
+#pragma once
+
+#include "base/handover.h"
+#include "core/model.h"
+
+/* The descriptors that are not the conductor's own, or -1. */
+struct handover_sockets {
+    int lock;
+    int control;
+    int http;
+    int takeover;
+};
+
+/* The conductor can carry on afterwards. */
+void handover_pack(struct conductor *conductor, struct handover_sockets sockets,
+                   struct handover *stream);
+
+/*
+ * Touches nothing that the other daemon would notice. `config` is the one that will be applied
+ * next. Returns NULL, or a static message.
+ */
+const char *handover_unpack(struct conductor *conductor, const struct config *config,
+                            struct handover *stream, struct handover_sockets *sockets);

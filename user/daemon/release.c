@@ -1,0 +1,170 @@
+#include "daemon/release.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <sys/prctl.h>
+#include <sys/signalfd.h>
+#include <unistd.h>
+
+#include "base/log.h"
+#include "base/log_writer.h"
+#include "base/memory.h"
+#include "base/systemd.h"
+#include "control/events.h"
+#include "core/conductor.h"
+#include "core/connections.h"
+#include "core/ticket.h"
+#include "daemon/control_thread.h"
+#include "daemon/release_pipe.h"
+#include "fleet/fleet.h"
+
+#define REVIEW_US 50000
+/* Not the daemon's, so that whoever looks for that by name finds it stopped. */
+#define PROCESS_NAME "penstock-fleet"
+
+struct release {
+    struct remote *remote;
+    uint64_t deadline; /* NEVER until the connections are reset */
+    bool busy;
+};
+
+static void cut(struct ticket *ticket, void *)
+{
+    if (ticket_is_open(ticket))
+        connections_cut(ticket, ENDING_KILLED);
+}
+
+static void reset_connections(struct release *release)
+{
+    struct conductor *conductor = release->remote->conductor;
+
+    conductor_wake(conductor);
+    log_line("fleet: resetting %u connections", conductor->state->places.count.open);
+    tickets_walk(conductor, (struct ticket_walk){.visit = cut});
+    release->deadline =
+        MIN(release->deadline, conductor->loop.now + RELEASE_RESET_SECONDS * 1000ULL);
+}
+
+static void on_request(evutil_socket_t fd, short, void *context)
+{
+    struct release *release = context;
+    char request = 0;
+
+    if (read(fd, &request, 1) == 1 && request == RELEASE_RESET)
+        reset_connections(release);
+    else if (request == RELEASE_YIELD)
+        release->busy = false;
+}
+
+static void on_signal(evutil_socket_t fd, short, void *context)
+{
+    struct signalfd_siginfo signal;
+
+    if (read(fd, &signal, sizeof(signal)) > 0)
+        reset_connections(context);
+}
+
+static void log_events(struct conductor *conductor)
+{
+    struct event_record record;
+
+    for (uint64_t dropped = 0; event_queue_take(&conductor->event_queue, &record, &dropped);)
+        if (record.for_the_log)
+            event_log(&record);
+}
+
+static void on_review(evutil_socket_t fd, short what, void *context)
+{
+    struct release *release = context;
+    struct conductor *conductor = release->remote->conductor;
+
+    (void)fd, (void)what;
+    conductor_wake(conductor);
+    log_events(conductor);
+
+    enum leaving leaving = fleet_leave(release->remote);
+
+    if (leaving == LEAVING_DONE) {
+        log_line("fleet: this member has left");
+        release->busy = false;
+    } else if (conductor->loop.now >= release->deadline ||
+               (release->deadline != NEVER && leaving == LEAVING_CUT_OFF)) {
+        log_line("fleet: this member's shares stay with it until it returns or is forgotten: %s",
+                 leaving == LEAVING_IN_USE ? "a backend has not let go" : "etcd is out of reach");
+        release->busy = false;
+    }
+}
+
+/* In the epoll set that it has inherited, the parent's signalfd would never wake the child. */
+static int open_stop_signals(void)
+{
+    sigset_t signals;
+
+    sigemptyset(&signals);
+    sigaddset(&signals, SIGTERM);
+    return signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK);
+}
+
+static void watch(struct remote *remote, struct main_loop *loop, int requests)
+{
+    struct release release = {.remote = remote, .deadline = NEVER, .busy = true};
+    struct event_base *base = remote->conductor->loop.base;
+    AUTO_CLOSE int signals = open_stop_signals();
+    struct event *events[] = {
+        must_exist(event_new(base, -1, EV_PERSIST, on_review, &release)),
+        must_exist(event_new(base, requests, EV_READ | EV_PERSIST, on_request, &release)),
+        must_exist(event_new(base, signals, EV_READ | EV_PERSIST, on_signal, &release)),
+    };
+
+    for (size_t i = 0; i < ARRAY_SIZE(events); i++)
+        event_add(events[i], i ? NULL : &(struct timeval){0, REVIEW_US});
+    conductor_serve_while(loop, &release.busy);
+    for (size_t i = 0; i < ARRAY_SIZE(events); i++)
+        event_free(events[i]);
+    log_events(remote->conductor);
+}
+
+/* The child shares the instance's lock, so there is no moment at which it is free. */
+static int go_to_background(struct remote *remote)
+{
+    log_events(remote->conductor);
+    front_close(remote->front, false);
+    remote->front = NULL;
+    instance_remove_file(remote->conductor->instance, "next");
+    relays_stop_threads(&remote->conductor->relays);
+    fleet_disconnect(remote);
+    systemd_flush();
+    log_writer_flush();
+
+    pid_t child = fork();
+
+    if (child < 0)
+        return -errno;
+    if (child) {
+        log_line("fleet: process %d stays until this member's slots are free and back in etcd",
+                 child);
+        log_writer_flush();
+        _exit(EXIT_SUCCESS);
+    }
+    setsid();
+    prctl(PR_SET_NAME, PROCESS_NAME);
+    return log_writer_restart();
+}
+
+void release_shares(struct remote *remote, struct main_loop *loop)
+{
+    struct conductor *conductor = remote->conductor;
+
+    if (!conductor->fleet || fleet_leave(remote) == LEAVING_DONE)
+        return;
+
+    /* It stays open to the end, so that the FIFO has a reader for as long as the lock is held. */
+    int requests = release_pipe_open(conductor->instance);
+    int error = requests < 0 ? requests : go_to_background(remote);
+    AUTO_FREE char *fault = error ? must_format("%s", strerror(-error)) : fleet_reconnect(remote);
+
+    if (fault)
+        log_line("fleet: this member's shares stay with it: %s", fault);
+    else
+        watch(remote, loop, requests);
+}
