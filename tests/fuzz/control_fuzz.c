@@ -1,11 +1,12 @@
-/* Sends the input to a session that changes a real configuration, and checks each reply. */
+/* Sends the input to a control connection that changes a real configuration, and checks each reply.
+ */
 #include <assert.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "../unit/fake_remote.h"
-#include "control/session.h"
+#include "../unit/fake_ops.h"
+#include "control/connection.h"
 
 #define INPUT_MAX ((size_t)4 * CONTROL_LINE_MAX)
 #define REPLY_MAX (1 << 17)
@@ -70,13 +71,13 @@ static bool is_ok(const char *line, size_t length)
 }
 
 /* Only a request that succeeds may change the configuration. */
-static short step(struct control_session *session, struct remote *remote, int client)
+static short step(struct control_connection *connection, struct fake *fake, int client)
 {
     static char line[REPLY_MAX];
-    AUTO_FREE char *before = printed(remote->config);
-    short wanted =
-        control_session_step(session, &(struct control_handlers){remote, on_reload, NULL});
-    AUTO_FREE char *after = printed(remote->config);
+    AUTO_FREE char *before = printed(fake->config);
+    short wanted = control_connection_step(connection,
+                                           &(struct control_handlers){&fake->ops, on_reload, NULL});
+    AUTO_FREE char *after = printed(fake->config);
     ssize_t length = read(client, line, sizeof(line));
     bool ok = length > 0 && is_ok(line, (size_t)length);
 
@@ -84,19 +85,19 @@ static short step(struct control_session *session, struct remote *remote, int cl
     return wanted;
 }
 
-static void converse(struct remote *remote, const uint8_t *data, size_t size)
+static void converse(struct fake *fake, const uint8_t *data, size_t size)
 {
-    struct control_session session;
+    struct control_connection connection;
     int ends[2];
 
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends) < 0 ||
         write(ends[0], data, size) != (ssize_t)size || shutdown(ends[0], SHUT_WR) < 0)
         abort();
-    control_session_open(&session, ends[1]);
-    session.conversation.subscription.has_room = true;
-    while (step(&session, remote, ends[0]) & (EV_READ | EV_WRITE))
+    control_connection_open(&connection, ends[1]);
+    connection.conversation.subscription.has_room = true;
+    while (step(&connection, fake, ends[0]) & (EV_READ | EV_WRITE))
         ;
-    control_session_close(&session);
+    control_connection_close(&connection);
     close(ends[0]);
 }
 
@@ -104,18 +105,21 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     if (size > INPUT_MAX)
         return 0;
-    struct remote remote = {
-        .config = load("Service shop\nListen :80\nSortListen :81\nMultiMax 2\n"
-                       "Source 10.0.0.9 fd00::9\nDirector a 10.0.0.1:80\n"
-                       "Sorter reports\nService dns\nListen udp :53\nDirector a 10.0.0.1:53\n"
-                       "Service g\nGuard :5432\n")};
+    struct fake fake;
+
+    fake_init(&fake,
+              load("Service shop\nListen :80\nSortListen :81\nMultiMax 2\n"
+                   "Source 10.0.0.9 fd00::9\nDirector a 10.0.0.1:80\n"
+                   "Sorter reports\nService dns\nListen udp :53\nDirector a 10.0.0.1:53\n"
+                   "Service g\nGuard :5432\n"),
+              NULL);
     AUTO_FREE char *input = must_format("%.*s", (int)size, size ? (const char *)data : "");
 
     free(json_text_indent(input));
-    converse(&remote, data, size);
-    AUTO_FREE char *text = printed(remote.config);
+    converse(&fake, data, size);
+    AUTO_FREE char *text = printed(fake.config);
 
     config_free(load(text));
-    config_free(remote.config);
+    config_free(fake.config);
     return 0;
 }

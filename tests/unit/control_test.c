@@ -10,13 +10,13 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "control/front.h"
+#include "control/connection.h"
+#include "control/control.h"
 #include "control/metrics.h"
 #include "control/pages.h"
 #include "control/server.h"
-#include "control/session.h"
 #include "control/socket_file.h"
-#include "fake_remote.h"
+#include "fake_ops.h"
 #include "scratch.h"
 
 #define SERVICE                                                                                    \
@@ -30,10 +30,10 @@
 
 #define control_test(test) cmocka_unit_test_setup_teardown(test, start, stop)
 
-static const struct front_sockets no_sockets = {-1, -1};
+static const struct control_sockets no_sockets = {-1, -1};
 static struct event_base *base;
-static struct remote remote;
-static struct front *front;
+static struct fake fake;
+static struct control *control;
 
 static int start(void **state)
 {
@@ -41,18 +41,17 @@ static int start(void **state)
         return -1;
     umask(0);
     scratch_write("f", SERVICE);
-    remote = (struct remote){
-        .instance.socket_path = "socket", .path = "f", .config = config_load("f", stderr)};
+    fake_init(&fake, config_load("f", stderr), "f");
     base = event_base_new();
-    front = front_open(base, &remote, no_sockets);
-    return front ? 0 : -1;
+    control = control_open(base, &fake.ops, no_sockets);
+    return control ? 0 : -1;
 }
 
 static int stop(void **state)
 {
-    front_close(front, false);
+    control_close(control, false);
     event_base_free(base);
-    config_free(remote.config);
+    config_free(fake.config);
     return scratch_leave(state);
 }
 
@@ -161,15 +160,15 @@ static void selects_connections(void **)
 {
     assert_answer("{\"command\":\"connections\",\"client\":\"10.0.0.0/8\",\"cursor\":4}",
                   "\"state\":\"waiting\",\"age_ms\":0,\"idle_ms\":0}],\"cursor\":5}");
-    assert_false(remote.killed);
-    assert_int_equal(remote.client.length, IPV4_MAPPED_BITS + 8);
-    assert_int_equal(remote.filter.client_port, 0);
+    assert_false(fake.killed);
+    assert_int_equal(fake.client.length, IPV4_MAPPED_BITS + 8);
+    assert_int_equal(fake.filter.client_port, 0);
     assert_answer("{\"command\":\"kill\",\"client\":\"[fd00::1]:99\",\"id\":7}", "\"id\":7");
-    assert_true(remote.killed);
-    assert_string_equal(address_text(&remote.client.address).text, "fd00::1");
-    assert_int_equal(remote.client.length, 128);
-    assert_int_equal(ntohs(remote.filter.client_port), 99);
-    assert_int_equal(remote.filter.id, 7);
+    assert_true(fake.killed);
+    assert_string_equal(address_text(&fake.client.address).text, "fd00::1");
+    assert_int_equal(fake.client.length, 128);
+    assert_int_equal(ntohs(fake.filter.client_port), 99);
+    assert_int_equal(fake.filter.id, 7);
 }
 
 static void status_and_metrics_tell_the_same_figures(void **)
@@ -204,7 +203,7 @@ static void status_and_metrics_tell_the_same_figures(void **)
     FILE *out = open_memstream(&metrics, &size);
     struct view view;
 
-    free(remote_view(&remote, NULL, &view));
+    free(fake_view(&fake, NULL, &view));
     metrics_print(&view, out);
     view_free(&view);
     fclose(out);
@@ -216,7 +215,7 @@ static void status_and_metrics_tell_the_same_figures(void **)
 
 static void a_brief_status_leaves_out_the_backends_defaults(void **)
 {
-    assert_null(config_set(remote.config, "s/a", "Weight", "2", &(struct config_target){}));
+    assert_null(config_set(fake.config, "s/a", "Weight", "2", &(struct config_target){}));
     assert_answer("{\"command\":\"status\"}", "\"multimax\":6,\"weight\":1,\"backup\":false");
     assert_answer("{\"command\":\"status\",\"brief\":true}",
                   "\"multimax\":4,\"weight\":2,\"running\"");
@@ -255,16 +254,16 @@ static void health_fails_for_a_stall_and_for_a_drain(void **)
     size_t size;
     FILE *out = open_memstream(&text, &size);
 
-    assert_int_equal(page_print(&remote, "/healthz", NULL, out).code, 200);
-    remote.draining = true;
-    assert_int_equal(page_print(&remote, "/healthz", NULL, out).code, 503);
-    remote.draining = false;
-    remote.stalled = true;
-    assert_int_equal(page_print(&remote, "/healthz", NULL, out).code, 503);
-    assert_int_equal(page_print(&remote, "/metrics", NULL, out).code, 503);
+    assert_int_equal(page_print(&fake.ops, "/healthz", NULL, out).code, 200);
+    fake.draining = true;
+    assert_int_equal(page_print(&fake.ops, "/healthz", NULL, out).code, 503);
+    fake.draining = false;
+    fake.stalled = true;
+    assert_int_equal(page_print(&fake.ops, "/healthz", NULL, out).code, 503);
+    assert_int_equal(page_print(&fake.ops, "/metrics", NULL, out).code, 503);
     fclose(out);
     assert_contains(text, "ok\ndraining\nthe scheduler is stalled\n");
-    assert_int_equal(remote.calls, 0);
+    assert_int_equal(fake.calls, 0);
 }
 
 static mode_t socket_mode(void)
@@ -283,25 +282,25 @@ static void a_failed_reload_changes_nothing(void **)
     assert_answer(RELOAD, "{\"ok\":false,\"messages\":[\"f:1: error: unknown key");
     scratch_write("f", "ControlGroup no-such-group\n" SERVICE);
     assert_answer(RELOAD, "there is no group named no-such-group");
-    assert_string_equal(remote.config->control_group, "");
+    assert_string_equal(fake.config->control_group, "");
     scratch_write("f", shared);
-    remote.refuses_reload = true;
+    fake.refuses_reload = true;
     assert_answer(RELOAD, "a port is taken");
     assert_int_equal(socket_mode(), 0600);
-    remote.refuses_reload = false;
+    fake.refuses_reload = false;
     assert_answer(RELOAD, "{\"ok\":true,\"messages\":[\"reloaded\"]}");
     assert_int_equal(socket_mode(), 0660);
 }
 
 static void a_successor_answers_those_who_came_meanwhile(void **)
 {
-    struct front_sockets inherited = {dup(front_sockets(front).control), -1};
+    struct control_sockets inherited = {dup(control_sockets(control).control), -1};
 
-    front_close(front, true);
+    control_close(control, true);
     AUTO_CLOSE int fd = connected(new_socket());
 
     say(fd, ENABLE "\n");
-    front = front_open(base, &remote, inherited);
+    control = control_open(base, &fake.ops, inherited);
     expect(fd, OK);
     assert_answer(ENABLE, "true");
 }
@@ -318,8 +317,8 @@ static int subscriber(void)
 
 static void publish(uint64_t time)
 {
-    front_publish(front,
-                  &(struct event_record){.unix_ms = time, .topic = "t", .notice.text = "\xff"});
+    control_publish(control,
+                    &(struct event_record){.unix_ms = time, .topic = "t", .notice.text = "\xff"});
 }
 
 static json_int_t next_number(int fd, const char *key)
@@ -340,7 +339,7 @@ static void a_slow_subscriber_is_told_how_much_it_lost(void **)
 
     for (json_int_t i = 0; i < total; i++)
         publish((uint64_t)i);
-    front_publish_gap(front, 9);
+    control_publish_gap(control, 9);
     while (strstr(line = next_line(fd), "\"target\":\"conductor\",\"text\":\"\\\\xff\"}"))
         seen++;
     AUTO_FREE char *gap = must_format("\"lost\":%lld}", total - seen + 9);
@@ -358,15 +357,15 @@ static void subscribers_are_bounded_and_noticed_when_they_leave(void **)
 
     for (size_t i = 0; i < ARRAY_SIZE(fds); i++)
         fds[i] = subscriber();
-    assert_true(remote.subscribed);
+    assert_true(fake.subscribed);
     assert_answer(EVENTS, "too many subscribers");
     close(fds[0]);
     fds[0] = subscriber();
     for (size_t i = 0; i < ARRAY_SIZE(fds); i++)
         close(fds[i]);
-    while (remote.subscribed && time(NULL) < deadline)
+    while (fake.subscribed && time(NULL) < deadline)
         event_base_loop(base, EVLOOP_ONCE);
-    assert_false(remote.subscribed);
+    assert_false(fake.subscribed);
 }
 
 static void bad_requests_reach_no_handler(void **)
@@ -399,7 +398,7 @@ static void bad_requests_reach_no_handler(void **)
         assert_answer(requests[i][0], "{\"ok\":false,\"error\":");
         assert_answer(requests[i][0], requests[i][1]);
     }
-    assert_int_equal(remote.calls, 0);
+    assert_int_equal(fake.calls, 0);
 }
 
 static void the_socket_is_private_and_replaces_only_a_socket(void **)
@@ -407,12 +406,12 @@ static void the_socket_is_private_and_replaces_only_a_socket(void **)
     struct sockaddr_un address;
     AUTO_CLOSE int stale = new_socket();
 
-    front_close(front, false);
+    control_close(control, false);
     assert_int_equal(access("socket", F_OK), -1);
     control_address("socket", &address);
     assert_int_equal(bind(stale, (struct sockaddr *)&address, sizeof(address)), 0);
-    front = front_open(base, &remote, no_sockets);
-    assert_non_null(front);
+    control = control_open(base, &fake.ops, no_sockets);
+    assert_non_null(control);
     assert_int_equal(socket_mode(), 0600);
     scratch_write("file", "precious");
     assert_int_equal(socket_file_listen("file"), -EADDRINUSE);
@@ -442,7 +441,7 @@ static void bounds_a_line(void **)
     say(fd, longest);
     expect(fd, "{\"ok\":false,\"error\":\"the request is longer than 4096 bytes\"}\n");
     expect_end(fd);
-    assert_int_equal(remote.calls, 1);
+    assert_int_equal(fake.calls, 1);
 }
 
 static void stops_reading_from_a_client_that_does_not_read(void **)
@@ -458,7 +457,7 @@ static void stops_reading_from_a_client_that_does_not_read(void **)
     fclose(out);
     say(fd, all);
     turn(2 * requests);
-    assert_in_range(remote.calls, 1, requests / 2);
+    assert_in_range(fake.calls, 1, requests / 2);
     assert_answer(ENABLE, "true");
 }
 
@@ -469,7 +468,7 @@ static void answers_one_pipelined_request_a_turn(void **)
     for (int i = 0; i < 100; i++)
         say(fd, ENABLE "\n");
     turn(10);
-    assert_in_range(remote.calls, 1, 10);
+    assert_in_range(fake.calls, 1, 10);
     for (int i = 0; i < 100; i++)
         expect(fd, OK);
 }
@@ -483,7 +482,7 @@ static void survives_a_client_that_leaves_before_its_reply(void **)
     close(gone);
     say(fd, ENABLE "\n");
     expect(fd, OK);
-    assert_int_equal(remote.calls, 2);
+    assert_int_equal(fake.calls, 2);
 }
 
 static void idle_clients_make_way_at_the_limit(void **)
@@ -515,7 +514,7 @@ static void serves_without_spinning_when_descriptors_run_out(void **)
     say(second, ENABLE "\n");
     getrlimit(RLIMIT_NOFILE, &limit);
     setrlimit(RLIMIT_NOFILE, &(struct rlimit){(rlim_t)lowest_free, limit.rlim_max});
-    for (; remote.calls < 2 && wakeups < 1000; wakeups++)
+    for (; fake.calls < 2 && wakeups < 1000; wakeups++)
         event_base_loop(base, EVLOOP_ONCE);
     setrlimit(RLIMIT_NOFILE, &limit);
     assert_in_range(wakeups, 1, 100);

@@ -20,13 +20,12 @@ static uint64_t count_of(const struct call *call, const char *field)
 
 static char *run_status(const struct call *call)
 {
-    struct remote *remote = call->handlers->remote;
     struct view view;
-    char *fault = remote_view(remote, text_of(call, "service"), &view);
+    char *fault = call->ops->view(call->ops->context, text_of(call, "service"), &view);
 
     if (fault)
         return fault;
-    status_write(call->line, &view, remote_instance(remote)->name,
+    status_write(call->line, &view, call->ops->instance->name,
                  json_is_true(json_object_get(call->request, "brief")));
     view_free(&view);
     return NULL;
@@ -34,30 +33,29 @@ static char *run_status(const struct call *call)
 
 static char *run_set(const struct call *call)
 {
-    struct remote *remote = call->handlers->remote;
     uint64_t *awaited = &call->conversation->awaited_change;
     const char *target = text_of(call, "target");
 
     if (*awaited)
-        return remote_fleet_result(remote, awaited);
+        return call->ops->fleet_result(call->ops->context, awaited);
     if (json_is_true(json_object_get(call->request, "fleet")))
-        return remote_fleet_set(remote, target, text_of(call, "key"), text_of(call, "value"),
-                                awaited);
-    return remote_set(remote, target, text_of(call, "key"), text_of(call, "value"));
+        return call->ops->fleet_set(call->ops->context, target, text_of(call, "key"),
+                                    text_of(call, "value"), awaited);
+    return call->ops->set(call->ops->context, target, text_of(call, "key"), text_of(call, "value"));
 }
 
 static char *run_fleet(const struct call *call)
 {
-    return remote_fleet_describe(call->handlers->remote, text_of(call, "service"), call->reply);
+    return call->ops->fleet_describe(call->ops->context, text_of(call, "service"), call->reply);
 }
 
 static char *run_forget(const struct call *call)
 {
     bool alive = false;
-    struct remote *remote = call->handlers->remote;
     uint64_t *awaited = &call->conversation->awaited_change;
-    char *fault = *awaited ? remote_fleet_result(remote, awaited)
-                           : remote_fleet_forget(remote, text_of(call, "member"), &alive, awaited);
+    char *fault = *awaited ? call->ops->fleet_result(call->ops->context, awaited)
+                           : call->ops->fleet_forget(call->ops->context, text_of(call, "member"),
+                                                     &alive, awaited);
 
     if (alive)
         put(call->reply, "alive", json_true());
@@ -91,56 +89,50 @@ static uint64_t running_on(const struct service_view *service, const char *backe
     return running;
 }
 
-static void put_remaining(const struct call *call)
+/* Returns NULL, since the change has been made even if the count is not to be had. */
+static char *put_remaining(const struct call *call)
 {
     AUTO_FREE char *target = must_format("%s", text_of(call, "target"));
     char *backend = target;
     const char *service = strsep(&backend, "/");
     bool whole = strcasecmp(service, "conductor") == 0;
     struct view view;
-    AUTO_FREE char *fault = remote_view(call->handlers->remote, whole ? NULL : service, &view);
+    AUTO_FREE char *fault = call->ops->view(call->ops->context, whole ? NULL : service, &view);
 
     if (fault)
-        return;
+        return NULL;
     uint64_t remaining = whole ? view.open : 0;
 
     for (size_t i = 0; !whole && i < view.service_count; i++)
         remaining += backend ? running_on(&view.services[i], backend) : view.services[i].open;
     put_number(call->reply, "remaining", remaining);
     view_free(&view);
-}
-
-static char *take_out(const struct call *call, char *(*how)(struct remote *, const char *))
-{
-    char *fault = how(call->handlers->remote, text_of(call, "target"));
-
-    if (!fault)
-        put_remaining(call);
-    return fault;
+    return NULL;
 }
 
 static char *run_drain(const struct call *call)
 {
-    return take_out(call, remote_drain);
+    return call->ops->drain(call->ops->context, text_of(call, "target"), true)
+               ?: put_remaining(call);
 }
 
 static char *run_remove(const struct call *call)
 {
-    return take_out(call, remote_remove);
+    return call->ops->remove(call->ops->context, text_of(call, "target")) ?: put_remaining(call);
 }
 
 static char *run_enable(const struct call *call)
 {
-    return remote_enable(call->handlers->remote, text_of(call, "target"));
+    return call->ops->drain(call->ops->context, text_of(call, "target"), false);
 }
 
 static char *run_add(const struct call *call)
 {
     const char *definition = text_of(call, "definition");
 
-    return remote_add(call->handlers->remote, text_of(call, "target"),
-                      json_is_true(json_object_get(call->request, "sorter")),
-                      definition ? definition : "");
+    return call->ops->add(call->ops->context, text_of(call, "target"),
+                          json_is_true(json_object_get(call->request, "sorter")),
+                          definition ? definition : "");
 }
 
 static char *read_filter(const struct call *call, struct connection_filter *filter,
@@ -169,7 +161,7 @@ static char *list_connections(const struct call *call, bool kill)
     char *fault = read_filter(call, &filter, &client);
 
     if (!fault)
-        fault = remote_connections(call->handlers->remote, &filter, kill, page);
+        fault = call->ops->connections(call->ops->context, &filter, kill, page);
     if (fault)
         return fault;
     json_t *connections = json_array();
@@ -199,7 +191,7 @@ static char *run_config(const struct call *call)
     size_t size;
     FILE *out = must_open_text(&text, &size);
 
-    config_print(remote_config(call->handlers->remote), out);
+    config_print(call->ops->config(call->ops->context), out);
     fclose(out);
     put_text(call->reply, "config", text);
     return NULL;

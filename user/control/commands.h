@@ -2,12 +2,12 @@
 #pragma once
 
 #include "control/json_text.h"
-#include "control/remote.h"
+#include "control/ops.h"
 
 #define COMMAND_FIELDS_MAX 4
 
 struct control_handlers {
-    struct remote *remote;
+    const struct control_ops *ops;
     /*
      * Returns NULL, or a message that the caller frees. If it leaves `*awaited` other than 0, the
      * reload is under way, and it is to be called again with that number.
@@ -36,6 +36,7 @@ static inline bool conversation_is_waiting(const struct conversation *conversati
 
 /* The request's fields have been checked. */
 struct call {
+    const struct control_ops *ops;
     const struct control_handlers *handlers;
     struct conversation *conversation;
     const json_t *request;

@@ -135,11 +135,11 @@ static void on_request(struct evhttp_request *request, void *argument)
     evhttp_send_reply(request, page.code, NULL, NULL);
 }
 
-struct http *http_open(struct event_base *base, struct remote *remote, int listener)
+struct http *http_open(struct event_base *base, const struct control_ops *ops, int listener)
 {
     struct http *http = must_calloc(1, sizeof(*http));
 
-    http->pages = (struct page_cache){.base = base, .remote = remote};
+    http->pages = (struct page_cache){.base = base, .ops = ops};
     http->server = must_exist(evhttp_new(base));
     http->clients = http_clients_open(base, http->server, listener);
     evhttp_set_allowed_methods(http->server, EVERY_METHOD);

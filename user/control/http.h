@@ -3,7 +3,7 @@
 
 #include <event2/event.h>
 
-#include "control/remote.h"
+#include "control/ops.h"
 
 /*
  * Returns a listening socket, or -errno. `predecessor` is the one that it will replace, or -1;
@@ -15,5 +15,5 @@ bool http_listens_on(int listener, const struct endpoint *endpoint);
 struct http;
 
 /* Takes over the listener. */
-struct http *http_open(struct event_base *base, struct remote *remote, int listener);
+struct http *http_open(struct event_base *base, const struct control_ops *ops, int listener);
 void http_close(struct http *http);

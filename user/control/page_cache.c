@@ -75,7 +75,7 @@ struct page page_cache_fetch(struct page_cache *cache, const char *path, const c
     AUTO_FREE char *text = NULL;
     size_t size;
     FILE *out = must_open_text(&text, &size);
-    struct page page = page_print(cache->remote, path, service, out);
+    struct page page = page_print(cache->ops, path, service, out);
 
     fclose(out);
     evbuffer_add(body, text, size);

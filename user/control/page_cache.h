@@ -9,10 +9,10 @@
 
 #include "control/pages.h"
 
-/* Start from {BASE, REMOTE}. */
+/* Start from {BASE, OPS}. */
 struct page_cache {
     struct event_base *base;
-    struct remote *remote;
+    const struct control_ops *ops;
     struct kept_page *pages;
 };
 

@@ -26,21 +26,21 @@ static struct page print_json(const struct json_writer *members, FILE *body)
     return (struct page){HTTP_OK, "application/json"};
 }
 
-static struct page print_metrics(struct remote *, const struct view *view, FILE *body)
+static struct page print_metrics(const struct control_ops *, const struct view *view, FILE *body)
 {
     metrics_print(view, body);
     return (struct page){HTTP_OK, "text/plain; version=0.0.4; charset=utf-8"};
 }
 
-static struct page print_status(struct remote *remote, const struct view *view, FILE *body)
+static struct page print_status(const struct control_ops *ops, const struct view *view, FILE *body)
 {
     struct json_writer members = {};
 
-    status_write(&members, view, remote_instance(remote)->name, false);
+    status_write(&members, view, ops->instance->name, false);
     return print_json(&members, body);
 }
 
-static struct page print_capacity(struct remote *, const struct view *view, FILE *body)
+static struct page print_capacity(const struct control_ops *, const struct view *view, FILE *body)
 {
     struct json_writer members = {};
 
@@ -48,49 +48,51 @@ static struct page print_capacity(struct remote *, const struct view *view, FILE
     return print_json(&members, body);
 }
 
-static struct page print_health(const struct remote *remote, FILE *body)
+static struct page print_health(const struct control_ops *ops, FILE *body)
 {
-    if (remote_is_stalled(remote))
+    if (ops->is_stalled(ops->context))
         return print_line(HTTP_SERVUNAVAIL, STALLED_TEXT, body);
-    if (remote_is_draining(remote))
+    if (ops->is_draining(ops->context))
         return print_line(HTTP_SERVUNAVAIL, "draining", body);
     return print_line(HTTP_OK, "ok", body);
 }
 
 static const struct view_page {
     const char *path;
-    struct page (*print)(struct remote *remote, const struct view *view, FILE *body);
+    struct page (*print)(const struct control_ops *ops, const struct view *view, FILE *body);
 } view_pages[] = {
     {"/metrics", print_metrics},
     {"/v1/status", print_status},
     {"/v1/config", print_capacity},
 };
 
-static struct page print_view(const struct view_page *wanted, struct remote *remote,
+static struct page print_view(const struct view_page *wanted, const struct control_ops *ops,
                               const char *service, FILE *body)
 {
     struct view view;
 
     /* Waiting for a stalled scheduler would hold up /healthz too. */
-    if (remote_is_stalled(remote))
+    if (ops->is_stalled(ops->context))
         return print_line(HTTP_SERVUNAVAIL, STALLED_TEXT, body);
-    AUTO_FREE char *fault = remote_view(remote, service, &view);
+    AUTO_FREE char *fault = ops->view(ops->context, service, &view);
 
     if (fault)
-        return print_line(service && !remote_is_stalled(remote) ? HTTP_NOTFOUND : HTTP_SERVUNAVAIL,
+        return print_line(service && !ops->is_stalled(ops->context) ? HTTP_NOTFOUND
+                                                                    : HTTP_SERVUNAVAIL,
                           fault, body);
-    struct page page = wanted->print(remote, &view, body);
+    struct page page = wanted->print(ops, &view, body);
 
     view_free(&view);
     return page;
 }
 
-struct page page_print(struct remote *remote, const char *path, const char *service, FILE *body)
+struct page page_print(const struct control_ops *ops, const char *path, const char *service,
+                       FILE *body)
 {
     if (strcmp(path, "/healthz") == 0)
-        return print_health(remote, body);
+        return print_health(ops, body);
     for (size_t i = 0; i < ARRAY_SIZE(view_pages); i++)
         if (strcmp(path, view_pages[i].path) == 0)
-            return print_view(&view_pages[i], remote, service, body);
+            return print_view(&view_pages[i], ops, service, body);
     return print_line(HTTP_NOTFOUND, "try /metrics, /healthz, /v1/status or /v1/config", body);
 }

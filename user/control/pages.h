@@ -1,7 +1,7 @@
 /* What each HTTP path answers, without I/O. */
 #pragma once
 
-#include "control/remote.h"
+#include "control/ops.h"
 
 #define PLAIN_TEXT "text/plain; charset=utf-8"
 
@@ -11,4 +11,5 @@ struct page {
 };
 
 /* `service` narrows a page to one service, and may be NULL. */
-struct page page_print(struct remote *remote, const char *path, const char *service, FILE *body);
+struct page page_print(const struct control_ops *ops, const char *path, const char *service,
+                       FILE *body);

@@ -129,7 +129,8 @@ static char *answer(const struct control_handlers *handlers, struct conversation
                     json_t *request)
 {
     struct json_writer line = {};
-    struct call call = {handlers, conversation, request, json_pack("{s:b}", "ok", true), &line};
+    struct call call = {
+        handlers->ops, handlers, conversation, request, json_pack("{s:b}", "ok", true), &line};
 
     write_open(&line, NULL, '{');
     write_flag(&line, "ok", true);

@@ -10,8 +10,8 @@
 
 #include "base/loop.h"
 #include "base/memory.h"
+#include "control/connection.h"
 #include "control/events.h"
-#include "control/session.h"
 
 #define CHANGE_POLL_US 10000
 #define IDLE_SECONDS_BEFORE_EVICTION 2
@@ -19,7 +19,7 @@
 
 struct client {
     struct control_server *server;
-    struct control_session session;
+    struct control_connection connection;
     struct event *ready;
     time_t last_active;
     bool awaits_events;
@@ -52,12 +52,12 @@ static void reserve_spare(struct control_server *server)
 
 static bool is_subscriber(const struct client *client)
 {
-    return client->session.conversation.subscription.active;
+    return client->connection.conversation.subscription.active;
 }
 
 static bool is_waiting(const struct client *client)
 {
-    return conversation_is_waiting(&client->session.conversation);
+    return conversation_is_waiting(&client->connection.conversation);
 }
 
 static void drop_client(struct control_server *server, struct client *client)
@@ -65,10 +65,10 @@ static void drop_client(struct control_server *server, struct client *client)
     DL_DELETE(server->clients, client);
     server->client_count--;
     if (is_subscriber(client) && --server->subscriber_count == 0)
-        remote_set_subscribed(server->handlers.remote, false);
+        server->handlers.ops->set_subscribed(server->handlers.ops->context, false);
     if (client->ready)
         event_free(client->ready);
-    control_session_close(&client->session);
+    control_connection_close(&client->connection);
     free(client);
     reserve_spare(server);
     event_add(server->acceptable, NULL);
@@ -82,7 +82,7 @@ static bool has_room_for_subscriber(const struct control_server *server)
     if (server->subscriber_count < CONTROL_SUBSCRIBERS_MAX)
         return true;
     DL_FOREACH(server->clients, client) {
-        present += is_subscriber(client) && !control_session_has_left(&client->session);
+        present += is_subscriber(client) && !control_connection_has_left(&client->connection);
     }
     return present < CONTROL_SUBSCRIBERS_MAX;
 }
@@ -94,12 +94,12 @@ static void on_client_ready(evutil_socket_t, short, void *argument)
     bool was_subscriber = is_subscriber(client);
     bool was_waiting = is_waiting(client);
 
-    client->session.conversation.subscription.has_room =
+    client->connection.conversation.subscription.has_room =
         was_subscriber || has_room_for_subscriber(server);
-    short wanted = control_session_step(&client->session, &server->handlers);
+    short wanted = control_connection_step(&client->connection, &server->handlers);
 
     if (!was_subscriber && is_subscriber(client) && server->subscriber_count++ == 0)
-        remote_set_subscribed(server->handlers.remote, true);
+        server->handlers.ops->set_subscribed(server->handlers.ops->context, true);
     client->awaits_events = wanted == EV_TIMEOUT;
     /* Waiting counts as idling, or clients of a reload that hangs could take every place. */
     if (!was_waiting || !is_waiting(client)) {
@@ -108,13 +108,13 @@ static void on_client_ready(evutil_socket_t, short, void *argument)
         DL_APPEND(server->clients, client);
     }
 
-    const struct timeval look_again = client->session.conversation.awaited_change
+    const struct timeval look_again = client->connection.conversation.awaited_change
                                           ? (struct timeval){.tv_usec = CHANGE_POLL_US}
                                           : (struct timeval){.tv_sec = 1};
 
     if (!wanted ||
-        event_assign(client->ready, server->base, client->session.fd, (short)(wanted & ~EV_TIMEOUT),
-                     on_client_ready, client) < 0 ||
+        event_assign(client->ready, server->base, client->connection.fd,
+                     (short)(wanted & ~EV_TIMEOUT), on_client_ready, client) < 0 ||
         event_add(client->ready, client->awaits_events ? &look_again : NULL) < 0)
         drop_client(server, client);
 }
@@ -124,7 +124,7 @@ static void add_client(struct control_server *server, int fd)
     struct client *client = must_calloc(1, sizeof(*client));
 
     client->server = server;
-    control_session_open(&client->session, fd);
+    control_connection_open(&client->connection, fd);
     client->last_active = seconds_now();
     client->ready = event_new(server->base, fd, EV_READ, on_client_ready, client);
     DL_APPEND(server->clients, client);
@@ -182,8 +182,8 @@ static void on_pause_over(evutil_socket_t, short, void *argument)
     event_add(server->acceptable, NULL);
 }
 
-struct control_server *control_open(struct event_base *base, int listener,
-                                    const struct control_handlers *handlers)
+struct control_server *control_server_open(struct event_base *base, int listener,
+                                           const struct control_handlers *handlers)
 {
     struct control_server *server = must_calloc(1, sizeof(*server));
 
@@ -197,7 +197,7 @@ struct control_server *control_open(struct event_base *base, int listener,
     return server;
 }
 
-void control_close(struct control_server *server)
+void control_server_close(struct control_server *server)
 {
     if (!server)
         return;
@@ -209,7 +209,7 @@ void control_close(struct control_server *server)
     free(server);
 }
 
-void control_on_reloaded(struct control_server *server)
+void control_server_on_reloaded(struct control_server *server)
 {
     struct client *client;
 
@@ -228,15 +228,15 @@ static void broadcast(struct control_server *server, const char *line, uint64_t 
         if (!is_subscriber(client))
             continue;
         if (line)
-            control_session_publish(&client->session, line);
+            control_connection_publish(&client->connection, line);
         else
-            client->session.lost += lost;
+            client->connection.lost += lost;
         if (client->awaits_events)
             event_active(client->ready, EV_TIMEOUT, 0);
     }
 }
 
-void control_publish(struct control_server *server, const struct event_record *record)
+void control_server_publish(struct control_server *server, const struct event_record *record)
 {
     if (!server->subscriber_count)
         return;
@@ -247,7 +247,7 @@ void control_publish(struct control_server *server, const struct event_record *r
     broadcast(server, line, 1);
 }
 
-void control_publish_gap(struct control_server *server, uint64_t lost)
+void control_server_publish_gap(struct control_server *server, uint64_t lost)
 {
     broadcast(server, NULL, lost);
 }

@@ -11,11 +11,11 @@
 struct control_server;
 
 /* The listener stays the caller's. */
-struct control_server *control_open(struct event_base *base, int listener,
-                                    const struct control_handlers *handlers);
-void control_close(struct control_server *server);
+struct control_server *control_server_open(struct event_base *base, int listener,
+                                           const struct control_handlers *handlers);
+void control_server_close(struct control_server *server);
 
 /* Runs the requests that await a reload again. */
-void control_on_reloaded(struct control_server *server);
-void control_publish(struct control_server *server, const struct event_record *record);
-void control_publish_gap(struct control_server *server, uint64_t lost);
+void control_server_on_reloaded(struct control_server *server);
+void control_server_publish(struct control_server *server, const struct event_record *record);
+void control_server_publish_gap(struct control_server *server, uint64_t lost);

@@ -1,4 +1,4 @@
-/* The calls of remote.h that change the configuration. The scheduler's thread makes each change. */
+/* The control_ops that change the configuration. The main thread makes each change. */
 #include <inttypes.h>
 
 #include "base/memory.h"
@@ -12,7 +12,7 @@
 #include "daemon/reconfigure.h"
 
 struct change {
-    struct remote *remote;
+    struct control_thread *control;
     const char *target;
     const char *key;
     const char *text; /* a value or a definition; NULL to remove the backend */
@@ -34,10 +34,10 @@ static const char *spelled(const char *target)
 /* After a success the caller records the change, in the room that is reserved here. */
 static char *apply(struct change *change, mailbox_job *job)
 {
-    struct journal *journal = &change->remote->journal;
+    struct journal *journal = &change->control->journal;
     char *fault = journal_reserve(journal, change->was ? strlen(change->was) * 2 : 0);
 
-    fault = fault ? fault : mailbox_call(&change->remote->mailbox, job, change);
+    fault = fault ? fault : mailbox_call(&change->control->mailbox, job, change);
     if (change->drained)
         journal_set_drained(journal, change->drained);
     /* A drain can take effect and yet report a port that it could not open. */
@@ -87,33 +87,34 @@ static char *publish_access(struct conductor *conductor, const struct service *s
     return fault;
 }
 
-char *remote_set(struct remote *remote, const char *target, const char *key, const char *value)
+char *changes_set(void *context, const char *target, const char *key, const char *value)
 {
-    AUTO_FREE char *was = config_value(remote->config, target, key);
+    struct control_thread *control = context;
+    AUTO_FREE char *was = config_value(control->config, target, key);
     struct change change = {
-        .remote = remote, .target = target, .key = key, .text = value, .was = was};
+        .control = control, .target = target, .key = key, .text = value, .was = was};
     char *fault = apply(&change, set_job);
 
-    if (change.service && (fault = publish_access(remote->conductor, change.service))) {
+    if (change.service && (fault = publish_access(control->conductor, change.service))) {
         change.text = was;
-        free(mailbox_call(&remote->mailbox, set_job, &change));
-        journal_release(&remote->journal);
+        free(mailbox_call(&control->mailbox, set_job, &change));
+        journal_release(&control->journal);
     }
     if (fault)
         return fault;
 
-    AUTO_FREE char *now = config_value(remote->config, target, key);
+    AUTO_FREE char *now = config_value(control->config, target, key);
 
     key = config_key_name(key);
-    journal_add_set(&remote->journal, spelled(target), key, now, was);
-    announce(&remote->conductor->event_queue, "set", spelled(target), "%s set to %s", key, now);
+    journal_add_set(&control->journal, spelled(target), key, now, was);
+    announce(&control->conductor->event_queue, "set", spelled(target), "%s set to %s", key, now);
     return NULL;
 }
 
 static char *switch_listeners(struct conductor *conductor, struct service *service,
                               const struct change *change)
 {
-    json_t *drained = json_copy(change->remote->journal.drained);
+    json_t *drained = json_copy(change->control->journal.drained);
 
     if (change->drain)
         json_object_set_new(drained, change->target, json_true());
@@ -159,24 +160,15 @@ static char *drain_job(struct conductor *conductor, void *argument)
     return fault;
 }
 
-static char *set_drained(struct remote *remote, const char *target, bool drain)
+static char *changes_drain(void *context, const char *target, bool drain)
 {
+    struct control_thread *control = context;
     char *fault = apply(
-        &(struct change){.remote = remote, .target = spelled(target), .drain = drain}, drain_job);
+        &(struct change){.control = control, .target = spelled(target), .drain = drain}, drain_job);
 
     if (!fault)
-        journal_save(&remote->journal);
+        journal_save(&control->journal);
     return fault;
-}
-
-char *remote_drain(struct remote *remote, const char *target)
-{
-    return set_drained(remote, target, true);
-}
-
-char *remote_enable(struct remote *remote, const char *target)
-{
-    return set_drained(remote, target, false);
 }
 
 static char *roster_job(struct conductor *conductor, void *argument)
@@ -200,30 +192,33 @@ static char *roster_job(struct conductor *conductor, void *argument)
     return NULL;
 }
 
-char *remote_add(struct remote *remote, const char *target, bool sorter, const char *definition)
+static char *changes_add(void *context, const char *target, bool sorter, const char *definition)
 {
+    struct control_thread *control = context;
     char *fault = apply(
-        &(struct change){.remote = remote, .target = target, .text = definition, .sorter = sorter},
+        &(struct change){
+            .control = control, .target = target, .text = definition, .sorter = sorter},
         roster_job);
 
     if (!fault)
-        journal_add_backend(&remote->journal, target, sorter, definition);
+        journal_add_backend(&control->journal, target, sorter, definition);
     return fault;
 }
 
-char *remote_remove(struct remote *remote, const char *target)
+static char *changes_remove(void *context, const char *target)
 {
-    char *fault = apply(&(struct change){.remote = remote, .target = target}, roster_job);
+    struct control_thread *control = context;
+    char *fault = apply(&(struct change){.control = control, .target = target}, roster_job);
 
     if (!fault)
-        journal_remove_backend(&remote->journal, target);
+        journal_remove_backend(&control->journal, target);
     return fault;
 }
 
 static char *reload_job(struct conductor *conductor, void *argument)
 {
     struct change *change = argument;
-    const json_t *drained = change->remote->journal.drained;
+    const json_t *drained = change->control->journal.drained;
     char *fault = conductor->stopping ? must_format("the daemon is stopping")
                                       : reconfigure_prepare(conductor, change->config, drained);
 
@@ -235,50 +230,60 @@ static char *reload_job(struct conductor *conductor, void *argument)
     return fault;
 }
 
-static char *try_reload(struct remote *remote, struct change *change)
+static char *try_reload(struct control_thread *control, struct change *change)
 {
     const struct config *config = change->config;
     struct access_plan access;
     /* With nothing drained, the journal is only removed. */
     char *fault =
-        json_object_size(remote->journal.drained) ? journal_reserve(&remote->journal, 0) : NULL;
+        json_object_size(control->journal.drained) ? journal_reserve(&control->journal, 0) : NULL;
 
     if (fault)
         return fault;
     systemd_notify("RELOADING=1\nMONOTONIC_USEC=%" PRIu64, clock_now() * 1000 + 999);
-    fault = reconfigure_plan_access(remote->conductor, config->services, config->service_count,
+    fault = reconfigure_plan_access(control->conductor, config->services, config->service_count,
                                     &access);
     change->access = &access;
-    fault = fault ? fault : mailbox_call(&remote->mailbox, reload_job, change);
+    fault = fault ? fault : mailbox_call(&control->mailbox, reload_job, change);
     change->access = NULL;
     access_plan_close(&access);
     systemd_notify("READY=1");
     return fault;
 }
 
-char *remote_reload(struct remote *remote, struct config *config, FILE *messages, bool *applied)
+static char *changes_reload(void *context, struct config *config, FILE *messages, bool *applied)
 {
-    struct change change = {.remote = remote, .config = config};
+    struct control_thread *control = context;
+    struct change change = {.control = control, .config = config};
     /* As the file has it, since a restart would take the keys that a reload cannot. */
-    AUTO_FREE char *text = last_good_text(remote->path, config);
+    AUTO_FREE char *text = last_good_text(control->ops.config_path, config);
 
-    config_keep_fixed(remote->config, config, messages);
+    config_keep_fixed(control->config, config, messages);
 
-    char *fault = try_reload(remote, &change);
+    char *fault = try_reload(control, &change);
 
-    *applied = remote->conductor->config == config;
-    config_free(*applied ? remote->config : config);
+    *applied = control->conductor->config == config;
+    config_free(*applied ? control->config : config);
     if (!*applied) {
-        journal_release(&remote->journal);
+        journal_release(&control->journal);
         return fault;
     }
-    remote->config = config;
-    journal_yield_to(&remote->journal, config, messages);
-    journal_set_drained(&remote->journal, change.drained);
-    journal_save(&remote->journal);
-    last_good_save(remote->conductor->instance, text);
-    remote->config_error = NULL;
+    control->config = config;
+    journal_yield_to(&control->journal, config, messages);
+    journal_set_drained(&control->journal, change.drained);
+    journal_save(&control->journal);
+    last_good_save(control->conductor->instance, text);
+    control->config_error = NULL;
     systemd_notify("STATUS=");
-    remote_prepare_views(remote);
+    queries_prepare_views(control);
     return fault;
+}
+
+void changes_fill_ops(struct control_ops *ops)
+{
+    ops->set = changes_set;
+    ops->drain = changes_drain;
+    ops->add = changes_add;
+    ops->remove = changes_remove;
+    ops->reload = changes_reload;
 }

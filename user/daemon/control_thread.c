@@ -12,6 +12,7 @@
 #include "base/thread.h"
 #include "daemon/successor.h"
 #include "daemon/takeover.h"
+#include "fleet/fleet.h"
 
 #define EVENTS_PER_TURN 512
 #define HELLO_PATIENCE_SECONDS 60
@@ -23,44 +24,44 @@ struct yield {
 };
 
 /* Returns whether it has emptied the queue. */
-static bool publish_some(struct remote *remote)
+static bool publish_some(struct control_thread *control)
 {
     struct event_record record;
     uint64_t dropped = 0;
     int count = 0;
 
     for (; count < EVENTS_PER_TURN &&
-           event_queue_take(&remote->conductor->event_queue, &record, &dropped);
+           event_queue_take(&control->conductor->event_queue, &record, &dropped);
          count++)
-        front_publish(remote->front, &record);
+        control_publish(control->servers, &record);
     if (dropped)
-        front_publish_gap(remote->front, dropped);
+        control_publish_gap(control->servers, dropped);
     return count < EVENTS_PER_TURN;
 }
 
 static void on_events(evutil_socket_t fd, short, void *context)
 {
-    struct remote *remote = context;
+    struct control_thread *control = context;
     eventfd_t rings;
 
     eventfd_read(fd, &rings);
-    if (!publish_some(remote))
+    if (!publish_some(control))
         eventfd_write(fd, 1);
-    if (remote->leaving)
-        event_base_loopbreak(remote->base);
+    if (control->leaving)
+        event_base_loopbreak(control->base);
 }
 
 static void on_signal(evutil_socket_t fd, short, void *context)
 {
-    struct remote *remote = context;
+    struct control_thread *control = context;
     struct signalfd_siginfo signal;
 
     if (read(fd, &signal, sizeof(signal)) < 0)
         return;
     if (signal.ssi_signo == SIGHUP)
-        front_reload(remote->front);
+        control_reload(control->servers);
     else
-        successor_start(remote->program, remote->argv);
+        successor_start(control->program, control->argv);
 }
 
 static char *yield_job(struct conductor *conductor, void *argument)
@@ -72,146 +73,156 @@ static char *yield_job(struct conductor *conductor, void *argument)
 
 static void on_hello(evutil_socket_t fd, short, void *context)
 {
-    struct remote *remote = context;
-    struct front_sockets front = front_sockets(remote->front);
+    struct control_thread *control = context;
+    struct control_sockets sockets = control_sockets(control->servers);
     struct yield yield = {
-        fd, {instance_lock_descriptor(), front.control, front.http, remote->takeover}};
+        fd, {instance_lock_descriptor(), sockets.control, sockets.http, control->takeover}};
     const char *objection = takeover_check_hello(fd);
 
-    while (!publish_some(remote))
+    while (!publish_some(control))
         continue;
 
-    AUTO_FREE char *fault = objection ? NULL : mailbox_call(&remote->mailbox, yield_job, &yield);
+    AUTO_FREE char *fault = objection ? NULL : mailbox_call(&control->mailbox, yield_job, &yield);
 
     close(fd);
-    announce(&remote->conductor->event_queue, "takeover", "",
+    announce(&control->conductor->event_queue, "takeover", "",
              "the takeover failed, and this daemon carries on: %s", fault ? fault : objection);
 }
 
 static void on_successor(evutil_socket_t fd, short, void *context)
 {
-    struct remote *remote = context;
+    struct control_thread *control = context;
     const struct timeval patience = {HELLO_PATIENCE_SECONDS, 0};
     int socket = takeover_accept(fd);
 
-    if (socket >= 0 && event_base_once(remote->base, socket, EV_READ, on_hello, remote, &patience))
+    if (socket >= 0 &&
+        event_base_once(control->base, socket, EV_READ, on_hello, control, &patience))
         close(socket);
     /* Out of descriptors, the socket stays readable. */
     if (socket < 0 && socket != -EAGAIN) {
-        event_del(remote->events[REMOTE_SUCCESSOR]);
-        event_add(remote->events[REMOTE_ACCEPT_AGAIN], &(struct timeval){0, ACCEPT_PAUSE_US});
+        event_del(control->events[WATCH_SUCCESSOR]);
+        event_add(control->events[WATCH_ACCEPT_AGAIN], &(struct timeval){0, ACCEPT_PAUSE_US});
     }
 }
 
 static void on_accept_again(evutil_socket_t fd, short what, void *context)
 {
-    struct remote *remote = context;
+    struct control_thread *control = context;
 
     (void)fd, (void)what;
-    event_add(remote->events[REMOTE_SUCCESSOR], NULL);
+    event_add(control->events[WATCH_SUCCESSOR], NULL);
 }
 
-void remote_init(struct remote *remote, struct conductor *conductor,
-                 const struct command_line *command_line, char **argv, int signals)
+void control_thread_init(struct control_thread *control, struct conductor *conductor,
+                         const struct command_line *command_line, char **argv, int signals)
 {
-    *remote = (struct remote){.conductor = conductor,
-                              .config = command_line->config,
-                              .path = command_line->path,
-                              .program = realpath("/proc/self/exe", NULL),
-                              .argv = argv,
-                              .signals = signals,
-                              .takeover = -1};
-    journal_init(&remote->journal, conductor->instance);
+    *control = (struct control_thread){.conductor = conductor,
+                                       .config = command_line->config,
+                                       .ops = {.context = control,
+                                               .instance = conductor->instance,
+                                               .config_path = command_line->path,
+                                               .fleet_describe = control_fleet_describe,
+                                               .fleet_set = control_fleet_set,
+                                               .fleet_forget = control_fleet_forget,
+                                               .fleet_result = control_fleet_result},
+                                       .program = realpath("/proc/self/exe", NULL),
+                                       .argv = argv,
+                                       .signals = signals,
+                                       .takeover = -1};
+    changes_fill_ops(&control->ops);
+    queries_fill_ops(&control->ops);
+    journal_init(&control->journal, conductor->instance);
 }
 
-static int add_events(struct remote *remote)
+static int add_events(struct control_thread *control)
 {
     const short readable = EV_READ | EV_PERSIST;
-    struct event_base *base = remote->base;
+    struct event_base *base = control->base;
 
-    remote->events[REMOTE_EVENTS] =
-        event_new(base, remote->conductor->event_queue.bell, readable, on_events, remote);
-    remote->events[REMOTE_SIGNALS] = event_new(base, remote->signals, readable, on_signal, remote);
-    remote->events[REMOTE_SUCCESSOR] =
-        event_new(base, remote->takeover, readable, on_successor, remote);
-    remote->events[REMOTE_ACCEPT_AGAIN] = evtimer_new(base, on_accept_again, remote);
-    for (int i = 0; i < REMOTE_EVENT_COUNT; i++)
-        if (!remote->events[i] || event_add(remote->events[i], NULL))
+    control->events[WATCH_EVENTS] =
+        event_new(base, control->conductor->event_queue.bell, readable, on_events, control);
+    control->events[WATCH_SIGNALS] =
+        event_new(base, control->signals, readable, on_signal, control);
+    control->events[WATCH_SUCCESSOR] =
+        event_new(base, control->takeover, readable, on_successor, control);
+    control->events[WATCH_ACCEPT_AGAIN] = evtimer_new(base, on_accept_again, control);
+    for (int i = 0; i < WATCH_COUNT; i++)
+        if (!control->events[i] || event_add(control->events[i], NULL))
             return -ENOMEM;
     return 0;
 }
 
 static void *run(void *context)
 {
-    struct remote *remote = context;
+    struct control_thread *control = context;
 
     pthread_setname_np(pthread_self(), "control");
-    TEMP_FAILURE_RETRY(sem_wait(&remote->may_run));
-    if (remote->leaving)
+    TEMP_FAILURE_RETRY(sem_wait(&control->may_run));
+    if (control->leaving)
         return NULL;
-    remote_prepare_views(remote);
+    queries_prepare_views(control);
     log_line("ready");
-    systemd_notify("READY=1\nSTATUS=%s", remote->config_error ?: "");
-    event_base_dispatch(remote->base);
+    systemd_notify("READY=1\nSTATUS=%s", control->config_error ?: "");
+    event_base_dispatch(control->base);
     return NULL;
 }
 
-int remote_open(struct remote *remote, struct handover_sockets inherited)
+int control_thread_open(struct control_thread *control, struct handover_sockets inherited)
 {
-    int error = mailbox_open(&remote->mailbox, remote->conductor);
+    int error = mailbox_open(&control->mailbox, control->conductor);
 
-    remote->takeover =
-        inherited.takeover >= 0 ? inherited.takeover : takeover_listen(remote->conductor->instance);
-    remote->base = event_base_new();
+    control->takeover = inherited.takeover >= 0 ? inherited.takeover
+                                                : takeover_listen(control->conductor->instance);
+    control->base = event_base_new();
     if (!error)
-        error = remote->takeover < 0 ? remote->takeover
-                : remote->base       ? add_events(remote)
-                                     : -ENOMEM;
+        error = control->takeover < 0 ? control->takeover
+                : control->base       ? add_events(control)
+                                      : -ENOMEM;
     if (error)
         return log_failure(error, "cannot start the control thread");
-    remote->front =
-        front_open(remote->base, remote, (struct front_sockets){inherited.control, inherited.http});
-    if (!remote->front)
+    control->servers = control_open(control->base, &control->ops,
+                                    (struct control_sockets){inherited.control, inherited.http});
+    if (!control->servers)
         return -EINVAL;
-    sem_init(&remote->may_run, 0, 0);
-    error = thread_start(&remote->thread, run, remote);
-    remote->running = !error;
+    sem_init(&control->may_run, 0, 0);
+    error = thread_start(&control->thread, run, control);
+    control->running = !error;
     return error ? log_failure(error, "cannot start the control thread") : 0;
 }
 
-void remote_start(struct remote *remote)
+void control_thread_start(struct control_thread *control)
 {
-    sem_post(&remote->may_run);
+    sem_post(&control->may_run);
 }
 
-void remote_stop(struct remote *remote)
+void control_thread_stop(struct control_thread *control)
 {
-    if (!remote->running)
+    if (!control->running)
         return;
-    mailbox_shut(&remote->mailbox);
-    remote->leaving = true;
-    sem_post(&remote->may_run);
-    eventfd_write(remote->conductor->event_queue.bell, 1);
-    pthread_join(remote->thread, NULL);
-    remote->running = false;
+    mailbox_shut(&control->mailbox);
+    control->leaving = true;
+    sem_post(&control->may_run);
+    eventfd_write(control->conductor->event_queue.bell, 1);
+    pthread_join(control->thread, NULL);
+    control->running = false;
 }
 
-void remote_close(struct remote *remote)
+void control_thread_close(struct control_thread *control)
 {
-    while (remote->front && !publish_some(remote))
+    while (control->servers && !publish_some(control))
         continue;
-    if (remote->front)
-        front_close(remote->front, false);
-    for (int i = 0; i < REMOTE_EVENT_COUNT; i++)
-        if (remote->events[i])
-            event_free(remote->events[i]);
-    if (remote->base)
-        event_base_free(remote->base);
-    if (remote->takeover >= 0)
-        instance_remove_file(remote->conductor->instance, "next");
-    close_indirect(&remote->takeover);
-    mailbox_close(&remote->mailbox);
-    journal_free(&remote->journal);
-    config_free(remote->config);
-    free(remote->program);
+    if (control->servers)
+        control_close(control->servers, false);
+    for (int i = 0; i < WATCH_COUNT; i++)
+        if (control->events[i])
+            event_free(control->events[i]);
+    if (control->base)
+        event_base_free(control->base);
+    if (control->takeover >= 0)
+        instance_remove_file(control->conductor->instance, "next");
+    close_indirect(&control->takeover);
+    mailbox_close(&control->mailbox);
+    journal_free(&control->journal);
+    config_free(control->config);
+    free(control->program);
 }

@@ -1,35 +1,35 @@
-/* The control thread: the front, the operator's signals, and the door for a successor. */
+/* The control thread: it serves control/, the operator's signals, and a successor's takeover. */
 #pragma once
 
 #include <semaphore.h>
 
 #include "config/command_line.h"
-#include "control/front.h"
+#include "control/control.h"
 #include "daemon/handover.h"
 #include "daemon/mailbox.h"
 #include "daemon/overrides.h"
 
-enum remote_event {
-    REMOTE_EVENTS,
-    REMOTE_SIGNALS,
-    REMOTE_SUCCESSOR,
-    REMOTE_ACCEPT_AGAIN,
-    REMOTE_EVENT_COUNT,
+enum control_watch {
+    WATCH_EVENTS,
+    WATCH_SIGNALS,
+    WATCH_SUCCESSOR,
+    WATCH_ACCEPT_AGAIN,
+    WATCH_COUNT,
 };
 
-struct remote {
+struct control_thread {
+    struct control_ops ops; /* its context is this struct */
     struct conductor *conductor;
     struct config *config;
     struct journal journal;
     struct mailbox mailbox;
-    const char *path;         /* of the configuration; NULL for the one-line form */
     const char *config_error; /* why the last good configuration stands in for it, or NULL */
     char *program;            /* the path that this process was started from */
     char **argv;
 
     struct event_base *base;
-    struct event *events[REMOTE_EVENT_COUNT];
-    struct front *front;
+    struct event *events[WATCH_COUNT];
+    struct control *servers;
     int signals;
     int takeover;
     pthread_t thread;
@@ -39,13 +39,18 @@ struct remote {
 };
 
 /* `signals` is a signalfd for SIGHUP and SIGUSR2. */
-void remote_init(struct remote *remote, struct conductor *conductor,
-                 const struct command_line *command_line, char **argv, int signals);
+void control_thread_init(struct control_thread *control, struct conductor *conductor,
+                         const struct command_line *command_line, char **argv, int signals);
 /* Does all that can fail, and logs a failure. Nobody is answered before remote_start(). */
-int remote_open(struct remote *remote, struct handover_sockets inherited);
-void remote_start(struct remote *remote);
-/* Follows a start and a reload. */
-void remote_prepare_views(struct remote *remote);
-void remote_stop(struct remote *remote);
-/* Logs the last happenings, and frees the configuration. */
-void remote_close(struct remote *remote);
+int control_thread_open(struct control_thread *control, struct handover_sockets inherited);
+void control_thread_start(struct control_thread *control);
+void control_thread_stop(struct control_thread *control);
+/* Logs the last events, and frees the configuration. */
+void control_thread_close(struct control_thread *control);
+
+/* In changes.c and queries.c. */
+void changes_fill_ops(struct control_ops *ops);
+char *changes_set(void *context, const char *target, const char *key, const char *value);
+void queries_fill_ops(struct control_ops *ops);
+/* Call it after a start and after a reload. */
+void queries_prepare_views(struct control_thread *control);

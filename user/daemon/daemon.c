@@ -33,7 +33,7 @@
 
 struct daemon {
     struct conductor conductor;
-    struct remote remote;
+    struct control_thread control;
     struct access_plan access;
     struct main_loop *loop;
     int stop_signals;
@@ -123,12 +123,12 @@ static int find_predecessor(const struct instance *instance,
 
 static int prepare(struct daemon *daemon, struct handover_sockets inherited)
 {
-    struct remote *remote = &daemon->remote;
+    struct control_thread *control = &daemon->control;
     int error =
-        report(reconfigure_prepare(&daemon->conductor, remote->config, remote->journal.drained));
+        report(reconfigure_prepare(&daemon->conductor, control->config, control->journal.drained));
 
-    error = error ? error : remote_open(remote, inherited);
-    error = error ? error : report(fleet_open(remote, inherited.lock >= 0));
+    error = error ? error : control_thread_open(control, inherited);
+    error = error ? error : report(fleet_open(control, inherited.lock >= 0));
     return error ? error : resources_watch_network(&daemon->conductor);
 }
 
@@ -136,7 +136,7 @@ static int prepare(struct daemon *daemon, struct handover_sockets inherited)
  */
 static int prepare_to_serve(struct daemon *daemon)
 {
-    const struct config *config = daemon->remote.config;
+    const struct config *config = daemon->control.config;
     int error = report(reconfigure_plan_access(&daemon->conductor, config->services,
                                                config->service_count, &daemon->access));
 
@@ -170,14 +170,14 @@ static int start_clean(const struct instance *instance)
 static int start_alone(struct daemon *daemon)
 {
     struct conductor *conductor = &daemon->conductor;
-    struct remote *remote = &daemon->remote;
-    struct config *config = remote->config;
+    struct control_thread *control = &daemon->control;
+    struct config *config = control->config;
     int error = resources_open(conductor, config);
 
     if (!error && config->auto_resume)
-        journal_replay(&remote->journal, config);
+        journal_replay(&control->journal, config);
     /* The ports first: a clash must leave the kernel as it was. */
-    error = error ? error : report(listeners_prepare(conductor, config, remote->journal.drained));
+    error = error ? error : report(listeners_prepare(conductor, config, control->journal.drained));
     if (!error && !config->auto_resume)
         error = start_clean(conductor->instance);
     error = error ? error : resources_load(conductor, config, false);
@@ -199,7 +199,7 @@ static int receive_state(struct daemon *daemon, int predecessor, struct handover
     daemon->conductor.loop.now = clock_now();
 
     const char *fault =
-        handover_unpack(&daemon->conductor, daemon->remote.config, &stream, sockets);
+        handover_unpack(&daemon->conductor, daemon->control.config, &stream, sockets);
 
     handover_close(&stream);
     return fault ? report(must_format("cannot take over: %s", fault)) : 0;
@@ -208,16 +208,16 @@ static int receive_state(struct daemon *daemon, int predecessor, struct handover
 /* All that can fail comes before the commit, while the running daemon can still carry on. */
 static void take_over(struct daemon *daemon, int predecessor)
 {
-    struct remote *remote = &daemon->remote;
+    struct control_thread *control = &daemon->control;
     struct handover_sockets sockets = {-1, -1, -1, -1};
-    int error = resources_open(&daemon->conductor, remote->config);
+    int error = resources_open(&daemon->conductor, control->config);
 
-    error = error ? error : resources_load(&daemon->conductor, remote->config, true);
+    error = error ? error : resources_load(&daemon->conductor, control->config, true);
     if (!error)
         guards_preload(&daemon->conductor);
     error = error ? error : receive_state(daemon, predecessor, &sockets);
     if (!error)
-        journal_replay(&remote->journal, remote->config);
+        journal_replay(&control->journal, control->config);
     error = error ? error : prepare(daemon, sockets);
     error = error ? error : prepare_to_serve(daemon);
     if (!error && (error = takeover_commit(predecessor)))
@@ -231,43 +231,44 @@ static void take_over(struct daemon *daemon, int predecessor)
     close(predecessor);
     instance_inherit_lock(sockets.lock);
     log_line("took over %u connections", daemon->conductor.state->places.count.open);
-    resources_engage(&daemon->conductor, remote->config);
+    resources_engage(&daemon->conductor, control->config);
 }
 
 static void serve(struct daemon *daemon)
 {
     struct conductor *conductor = &daemon->conductor;
-    struct remote *remote = &daemon->remote;
+    struct control_thread *control = &daemon->control;
 
     conductor->loop.now = clock_now();
-    report(reconfigure_apply(conductor, remote->config, remote->journal.drained, &daemon->access));
+    report(
+        reconfigure_apply(conductor, control->config, control->journal.drained, &daemon->access));
     access_plan_close(&daemon->access);
-    journal_set_drained(&remote->journal, reconfigure_drained(conductor));
-    journal_save(&remote->journal);
-    fleet_start(remote);
-    remote_start(remote);
+    journal_set_drained(&control->journal, reconfigure_drained(conductor));
+    journal_save(&control->journal);
+    fleet_start(control);
+    control_thread_start(control);
     conductor_serve(daemon->loop);
-    remote_stop(remote);
+    control_thread_stop(control);
     /* Whoever starts it again means it to listen, and by the file. */
-    json_object_del(remote->journal.drained, "conductor");
-    journal_save(&remote->journal);
+    json_object_del(control->journal.drained, "conductor");
+    journal_save(&control->journal);
     instance_remove_file(conductor->instance, "last-good");
     conductor_wake(conductor);
     connections_cut_relayed(conductor);
     conductor_catch_up(conductor);
-    release_shares(remote, daemon->loop);
+    release_shares(control, daemon->loop);
 }
 
 /* Returns whether anything stays in the kernel. */
 static bool clean_up(struct daemon *daemon)
 {
-    remote_stop(&daemon->remote);
+    control_thread_stop(&daemon->control);
     access_plan_close(&daemon->access);
     conductor_close_loop(daemon->loop);
     close_indirect(&daemon->stop_signals);
     resources_release_connections(&daemon->conductor);
-    fleet_close(&daemon->remote);
-    remote_close(&daemon->remote);
+    fleet_close(&daemon->control);
+    control_thread_close(&daemon->control);
     return resources_close(&daemon->conductor);
 }
 
@@ -289,9 +290,9 @@ static int run(const struct launch *launch, const struct command_line *command_l
 
     daemon->conductor.instance = instance;
     daemon->stop_signals = -1;
-    remote_init(&daemon->remote, &daemon->conductor, command_line, launch->argv,
-                launch->operator_signals);
-    daemon->remote.config_error = config_error;
+    control_thread_init(&daemon->control, &daemon->conductor, command_line, launch->argv,
+                        launch->operator_signals);
+    daemon->control.config_error = config_error;
     if (launch->predecessor == NO_PREDECESSOR)
         error = start_alone(daemon);
     else

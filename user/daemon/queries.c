@@ -1,4 +1,4 @@
-/* The calls of remote.h that only look, and `kill`. */
+/* The control_ops that only look, and `kill`. */
 #include "base/memory.h"
 #include "core/backend.h"
 #include "core/connections.h"
@@ -9,36 +9,33 @@
 /* The scheduler ticks every second. */
 #define STALL_MS 3000
 
-const struct instance *remote_instance(const struct remote *remote)
+static const struct config *queries_config(void *context)
 {
-    return remote->conductor->instance;
+    struct control_thread *control = context;
+
+    return control->config;
 }
 
-const struct config *remote_config(const struct remote *remote)
+static bool queries_is_stalled(void *context)
 {
-    return remote->config;
-}
-
-const char *remote_config_path(const struct remote *remote)
-{
-    return remote->path;
-}
-
-bool remote_is_stalled(const struct remote *remote)
-{
-    uint64_t last_tick = remote->conductor->last_tick;
+    struct control_thread *control = context;
+    uint64_t last_tick = control->conductor->last_tick;
 
     return clock_now() > last_tick + STALL_MS;
 }
 
-bool remote_is_draining(const struct remote *remote)
+static bool queries_is_draining(void *context)
 {
-    return remote->conductor->draining || remote->conductor->stopping;
+    struct control_thread *control = context;
+
+    return control->conductor->draining || control->conductor->stopping;
 }
 
-void remote_set_subscribed(struct remote *remote, bool subscribed)
+static void queries_set_subscribed(void *context, bool subscribed)
 {
-    remote->conductor->event_queue.subscribed = subscribed;
+    struct control_thread *control = context;
+
+    control->conductor->event_queue.subscribed = subscribed;
 }
 
 struct place {
@@ -97,16 +94,17 @@ static char *view_job(struct conductor *conductor, void *argument)
     return fault;
 }
 
-char *remote_view(struct remote *remote, const char *service_or_null, struct view *view)
+static char *queries_view(void *context, const char *service_or_null, struct view *view)
 {
+    struct control_thread *control = context;
     char *fault =
-        mailbox_call(&remote->mailbox, view_job, &(struct view_call){service_or_null, view});
+        mailbox_call(&control->mailbox, view_job, &(struct view_call){service_or_null, view});
 
     if (fault)
         return fault;
-    view->ebpf_error = remote->conductor->programs.unavailable;
-    view->config_error = remote->config_error;
-    view->config_fallback = remote->config_error;
+    view->ebpf_error = control->conductor->programs.unavailable;
+    view->config_error = control->config_error;
+    view->config_fallback = control->config_error;
     return NULL;
 }
 
@@ -116,9 +114,9 @@ static char *prepare_job(struct conductor *conductor, void *)
     return NULL;
 }
 
-void remote_prepare_views(struct remote *remote)
+void queries_prepare_views(struct control_thread *control)
 {
-    free(mailbox_call(&remote->mailbox, prepare_job, NULL));
+    free(mailbox_call(&control->mailbox, prepare_job, NULL));
 }
 
 struct connections_call {
@@ -140,10 +138,21 @@ static char *connections_job(struct conductor *conductor, void *argument)
     return NULL;
 }
 
-char *remote_connections(struct remote *remote, const struct connection_filter *filter, bool kill,
-                         struct connection_page *page)
+static char *queries_connections(void *context, const struct connection_filter *filter, bool kill,
+                                 struct connection_page *page)
 {
+    struct control_thread *control = context;
     struct connections_call call = {{.filter = filter, .kill = kill}, page};
 
-    return mailbox_call(&remote->mailbox, connections_job, &call);
+    return mailbox_call(&control->mailbox, connections_job, &call);
+}
+
+void queries_fill_ops(struct control_ops *ops)
+{
+    ops->config = queries_config;
+    ops->is_stalled = queries_is_stalled;
+    ops->is_draining = queries_is_draining;
+    ops->set_subscribed = queries_set_subscribed;
+    ops->view = queries_view;
+    ops->connections = queries_connections;
 }

@@ -23,7 +23,7 @@
 #define PROCESS_NAME "penstock-fleet"
 
 struct release {
-    struct remote *remote;
+    struct control_thread *control;
     uint64_t deadline; /* NEVER until the connections are reset */
     bool busy;
 };
@@ -36,7 +36,7 @@ static void cut(struct ticket *ticket, void *)
 
 static void reset_connections(struct release *release)
 {
-    struct conductor *conductor = release->remote->conductor;
+    struct conductor *conductor = release->control->conductor;
 
     conductor_wake(conductor);
     log_line("fleet: resetting %u connections", conductor->state->places.count.open);
@@ -76,13 +76,13 @@ static void log_events(struct conductor *conductor)
 static void on_review(evutil_socket_t fd, short what, void *context)
 {
     struct release *release = context;
-    struct conductor *conductor = release->remote->conductor;
+    struct conductor *conductor = release->control->conductor;
 
     (void)fd, (void)what;
     conductor_wake(conductor);
     log_events(conductor);
 
-    enum leaving leaving = fleet_leave(release->remote);
+    enum leaving leaving = fleet_leave(release->control);
 
     if (leaving == LEAVING_DONE) {
         log_line("fleet: this member has left");
@@ -105,10 +105,10 @@ static int open_stop_signals(void)
     return signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK);
 }
 
-static void watch(struct remote *remote, struct main_loop *loop, int requests)
+static void watch(struct control_thread *control, struct main_loop *loop, int requests)
 {
-    struct release release = {.remote = remote, .deadline = NEVER, .busy = true};
-    struct event_base *base = remote->conductor->loop.base;
+    struct release release = {.control = control, .deadline = NEVER, .busy = true};
+    struct event_base *base = control->conductor->loop.base;
     AUTO_CLOSE int signals = open_stop_signals();
     struct event *events[] = {
         must_exist(event_new(base, -1, EV_PERSIST, on_review, &release)),
@@ -121,18 +121,18 @@ static void watch(struct remote *remote, struct main_loop *loop, int requests)
     conductor_serve_while(loop, &release.busy);
     for (size_t i = 0; i < ARRAY_SIZE(events); i++)
         event_free(events[i]);
-    log_events(remote->conductor);
+    log_events(control->conductor);
 }
 
 /* The child shares the instance's lock, so there is no moment at which it is free. */
-static int go_to_background(struct remote *remote)
+static int go_to_background(struct control_thread *control)
 {
-    log_events(remote->conductor);
-    front_close(remote->front, false);
-    remote->front = NULL;
-    instance_remove_file(remote->conductor->instance, "next");
-    relays_stop_threads(&remote->conductor->relays);
-    fleet_disconnect(remote);
+    log_events(control->conductor);
+    control_close(control->servers, false);
+    control->servers = NULL;
+    instance_remove_file(control->conductor->instance, "next");
+    relays_stop_threads(&control->conductor->relays);
+    fleet_disconnect(control);
     systemd_flush();
     log_writer_flush();
 
@@ -151,20 +151,20 @@ static int go_to_background(struct remote *remote)
     return log_writer_restart();
 }
 
-void release_shares(struct remote *remote, struct main_loop *loop)
+void release_shares(struct control_thread *control, struct main_loop *loop)
 {
-    struct conductor *conductor = remote->conductor;
+    struct conductor *conductor = control->conductor;
 
-    if (!conductor->fleet || fleet_leave(remote) == LEAVING_DONE)
+    if (!conductor->fleet || fleet_leave(control) == LEAVING_DONE)
         return;
 
     /* It stays open to the end, so that the FIFO has a reader for as long as the lock is held. */
     int requests = release_pipe_open(conductor->instance);
-    int error = requests < 0 ? requests : go_to_background(remote);
-    AUTO_FREE char *fault = error ? must_format("%s", strerror(-error)) : fleet_reconnect(remote);
+    int error = requests < 0 ? requests : go_to_background(control);
+    AUTO_FREE char *fault = error ? must_format("%s", strerror(-error)) : fleet_reconnect(control);
 
     if (fault)
         log_line("fleet: this member's shares stay with it: %s", fault);
     else
-        watch(remote, loop, requests);
+        watch(control, loop, requests);
 }

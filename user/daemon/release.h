@@ -8,10 +8,10 @@
 #pragma once
 
 struct main_loop;
-struct remote;
+struct control_thread;
 
 /*
  * Leaves the fleet, if there is one. Call it once the loop and the control thread have ended. If it
  * cannot finish at once, the process exits with status 0 and the call returns in a child.
  */
-void release_shares(struct remote *remote, struct main_loop *loop);
+void release_shares(struct control_thread *control, struct main_loop *loop);

@@ -27,11 +27,11 @@ static char *exchange_job(struct conductor *conductor, void *argument)
 static bool exchange(struct fleet *fleet)
 {
     if (fleet->in_background)
-        conductor_wake(fleet->remote->conductor);
+        conductor_wake(fleet->control->conductor);
 
     AUTO_FREE char *fault = fleet->in_background
-                                ? exchange_job(fleet->remote->conductor, fleet)
-                                : mailbox_call(&fleet->remote->mailbox, exchange_job, fleet);
+                                ? exchange_job(fleet->control->conductor, fleet)
+                                : mailbox_call(&fleet->control->mailbox, exchange_job, fleet);
 
     return !fault;
 }
@@ -109,16 +109,16 @@ static void on_tick(evutil_socket_t fd, short what, void *context)
     evtimer_add(fleet->tick, (&(struct timeval){pause / 1000, pause % 1000 * 1000}));
 }
 
-static char *member_name(const struct remote *remote)
+static char *member_name(const struct control_thread *control)
 {
     char host[HOST_NAME_MAX + 1] = "";
 
-    if (remote->config->fleet.member)
-        return must_format("%s", remote->config->fleet.member);
+    if (control->config->fleet.member)
+        return must_format("%s", control->config->fleet.member);
     gethostname(host, HOST_NAME_MAX);
     for (char *c = host; *c; c++)
         *c = isalnum((unsigned char)*c) || strchr("-.", *c) ? *c : '_';
-    return must_format("%s/%s", host, remote_instance(remote)->name);
+    return must_format("%s/%s", host, control->ops.instance->name);
 }
 
 static char *connect_on(struct fleet *fleet, struct event_base *base, struct fleet_config config)
@@ -130,22 +130,21 @@ static char *connect_on(struct fleet *fleet, struct event_base *base, struct fle
     return fault;
 }
 
-char *fleet_open(struct remote *remote, bool takes_over)
+char *fleet_open(struct control_thread *control, bool takes_over)
 {
-    const struct fleet_config *config = &remote->config->fleet;
+    const struct fleet_config *config = &control->config->fleet;
 
     if (!config->name)
         return NULL;
 
     struct fleet *fleet = must_calloc(1, sizeof(*fleet));
 
-    remote->conductor->fleet = fleet;
-    fleet->remote = remote;
-    fleet->name = member_name(remote);
+    control->conductor->fleet = fleet;
+    fleet->control = control;
+    fleet->name = member_name(control);
     fleet->takes_over = takes_over;
-    fleet->memo =
-        (struct memo){instance_file(remote_instance(remote), "fleet"), config->name, false};
-    return connect_on(fleet, remote->base, *config);
+    fleet->memo = (struct memo){instance_file(control->ops.instance, "fleet"), config->name, false};
+    return connect_on(fleet, control->base, *config);
 }
 
 static void recall(struct fleet *fleet, uint64_t since_start)
@@ -163,9 +162,9 @@ static void recall(struct fleet *fleet, uint64_t since_start)
         memo_write(&fleet->memo, &fleet->member, false);
 }
 
-void fleet_start(struct remote *remote)
+void fleet_start(struct control_thread *control)
 {
-    struct conductor *conductor = remote->conductor;
+    struct conductor *conductor = control->conductor;
     struct fleet *fleet = conductor->fleet;
 
     if (!fleet)
@@ -178,14 +177,14 @@ void fleet_start(struct remote *remote)
     event_active(fleet->tick, EV_TIMEOUT, 0);
 }
 
-enum leaving fleet_leave(struct remote *remote)
+enum leaving fleet_leave(struct control_thread *control)
 {
-    struct fleet *fleet = remote->conductor->fleet;
+    struct fleet *fleet = control->conductor->fleet;
     struct member *member = &fleet->member;
 
     if (member->membership == MEMBERSHIP_CONTESTED || (!member->joined && !member->history.id))
         return LEAVING_DONE;
-    exchange_shares(remote->conductor, member);
+    exchange_shares(control->conductor, member);
     if (member_has_running(member))
         return LEAVING_IN_USE;
     if (member->membership != MEMBERSHIP_JOINED || member->to_call)
@@ -210,30 +209,30 @@ enum leaving fleet_leave(struct remote *remote)
     return LEAVING_DONE;
 }
 
-void fleet_disconnect(struct remote *remote)
+void fleet_disconnect(struct control_thread *control)
 {
-    struct fleet *fleet = remote->conductor->fleet;
+    struct fleet *fleet = control->conductor->fleet;
 
     link_close(&fleet->link);
     member_go_offline(&fleet->member);
 }
 
-char *fleet_reconnect(struct remote *remote)
+char *fleet_reconnect(struct control_thread *control)
 {
-    struct fleet *fleet = remote->conductor->fleet;
+    struct fleet *fleet = control->conductor->fleet;
 
     fleet->in_background = true;
     event_free(fleet->tick);
 
-    char *fault = connect_on(fleet, remote->conductor->loop.base, fleet->link.config);
+    char *fault = connect_on(fleet, control->conductor->loop.base, fleet->link.config);
 
     event_active(fleet->tick, EV_TIMEOUT, 0);
     return fault;
 }
 
-void fleet_close(struct remote *remote)
+void fleet_close(struct control_thread *control)
 {
-    struct fleet *fleet = remote->conductor->fleet;
+    struct fleet *fleet = control->conductor->fleet;
 
     if (!fleet)
         return;
@@ -245,5 +244,5 @@ void fleet_close(struct remote *remote)
     free(fleet->memo.path);
     free(fleet->name);
     free(fleet);
-    remote->conductor->fleet = NULL;
+    control->conductor->fleet = NULL;
 }

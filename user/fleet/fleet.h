@@ -4,13 +4,13 @@
  */
 #pragma once
 
-#include "control/remote.h"
+#include "daemon/control_thread.h"
 
 /* Returns NULL, or a message that the caller frees. It touches nothing outside the process. */
-char *fleet_open(struct remote *remote, bool takes_over);
+char *fleet_open(struct control_thread *control, bool takes_over);
 /* Once the configuration is in place, and before anyone is served. */
-void fleet_start(struct remote *remote);
-void fleet_close(struct remote *remote);
+void fleet_start(struct control_thread *control);
+void fleet_close(struct control_thread *control);
 
 enum leaving {
     LEAVING_DONE,    /* etcd has nothing left of this member */
@@ -20,7 +20,14 @@ enum leaving {
 };
 
 /* The rest are for a member that is stopping, once the control thread has ended. */
-enum leaving fleet_leave(struct remote *remote);
+enum leaving fleet_leave(struct control_thread *control);
 /* These two move it to the scheduler's thread. The second returns as fleet_open() does. */
-void fleet_disconnect(struct remote *remote);
-char *fleet_reconnect(struct remote *remote);
+void fleet_disconnect(struct control_thread *control);
+char *fleet_reconnect(struct control_thread *control);
+
+/* For struct control_ops. */
+char *control_fleet_describe(void *context, const char *service, json_t *reply);
+char *control_fleet_set(void *context, const char *target, const char *key, const char *value,
+                        uint64_t *awaited);
+char *control_fleet_forget(void *context, const char *member, bool *alive, uint64_t *awaited);
+char *control_fleet_result(void *context, uint64_t *awaited);

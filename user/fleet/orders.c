@@ -1,6 +1,7 @@
 /* What operators ask of the whole fleet: `set --fleet` and `fleet forget`. */
 #include "base/memory.h"
 #include "config/text.h"
+#include "fleet/fleet.h"
 #include "fleet/state.h"
 
 #define WITHDRAWALS_MAX (TRANSACTION_SIZE / 2)
@@ -14,7 +15,7 @@ static const char *limit_key(const char *target)
 static bool differs_here(const struct fleet *fleet, const struct fleet_order *order)
 {
     AUTO_FREE char *value =
-        config_value(fleet->remote->config, order->target, limit_key(order->target));
+        config_value(fleet->control->config, order->target, limit_key(order->target));
 
     return value && strcmp(value, order->value) != 0;
 }
@@ -28,10 +29,10 @@ void orders_obey(struct fleet *fleet)
             continue;
 
         AUTO_FREE char *fault =
-            remote_set(fleet->remote, order->target, limit_key(order->target), order->value);
+            changes_set(fleet->control, order->target, limit_key(order->target), order->value);
 
         if (fault)
-            announce(&fleet->remote->conductor->event_queue, "fleet", order->target,
+            announce(&fleet->control->conductor->event_queue, "fleet", order->target,
                      "cannot take the fleet's %s: %s", limit_key(order->target), fault);
     }
     fleet->obeyed = ledger->revision;
@@ -81,20 +82,20 @@ static char *check_order(const struct fleet *fleet, const char *target, const ch
 static void on_result(struct fleet_requests *requests, const struct fleet_request *request)
 {
     struct fleet *fleet = CONTAINER_OF(requests, struct fleet, requests);
-    struct remote *remote = fleet->remote;
+    struct control_thread *control = fleet->control;
     const char *key = limit_key(request->subject);
 
     if (!request->before && !request->fault)
-        announce(&remote->conductor->event_queue, "fleet", "", "fleet: forgot %s",
+        announce(&control->conductor->event_queue, "fleet", "", "fleet: forgot %s",
                  request->subject);
     if (!request->before || !request->fault || fleet->in_background)
         return;
 
-    AUTO_FREE char *now = config_value(remote->config, request->subject, key);
+    AUTO_FREE char *now = config_value(control->config, request->subject, key);
 
     /* Unless something else has set it since. */
     if (now && strcmp(now, request->after) == 0)
-        free(remote_set(remote, request->subject, key, request->before));
+        free(changes_set(control, request->subject, key, request->before));
 }
 
 static uint64_t send_request(struct fleet *fleet, struct fleet_request request)
@@ -104,40 +105,44 @@ static uint64_t send_request(struct fleet *fleet, struct fleet_request request)
     return requests_send(&fleet->requests, &fleet->transaction, request);
 }
 
-char *remote_fleet_result(struct remote *remote, uint64_t *awaited)
+char *control_fleet_result(void *context, uint64_t *awaited)
 {
-    return requests_result(&remote->conductor->fleet->requests, awaited);
+    struct control_thread *control = context;
+
+    return requests_result(&control->conductor->fleet->requests, awaited);
 }
 
-char *remote_fleet_set(struct remote *remote, const char *target, const char *key,
-                       const char *value, uint64_t *awaited)
+char *control_fleet_set(void *context, const char *target, const char *key, const char *value,
+                        uint64_t *awaited)
 {
-    struct fleet *fleet = remote->conductor->fleet;
+    struct control_thread *control = context;
+    struct fleet *fleet = control->conductor->fleet;
     char *fault = check_online(fleet);
 
     fault = fault ? fault : check_order(fleet, target, key);
     if (fault)
         return fault;
 
-    AUTO_FREE char *was = config_value(remote->config, target, key);
+    AUTO_FREE char *was = config_value(control->config, target, key);
 
     /* Here first, which checks the value and gives it its one spelling. */
-    fault = remote_set(remote, target, key, value);
+    fault = changes_set(control, target, key, value);
     if (fault)
         return fault;
     transaction_add(&fleet->transaction,
                     (struct operation){.key = must_format(KEY_ORDER, target),
-                                       .value = config_value(remote->config, target, key)});
+                                       .value = config_value(control->config, target, key)});
     *awaited = send_request(
         fleet, (struct fleet_request){.subject = must_format("%s", target),
                                       .before = must_format("%s", was),
-                                      .after = config_value(remote->config, target, key)});
+                                      .after = config_value(control->config, target, key)});
     return NULL;
 }
 
-char *remote_fleet_forget(struct remote *remote, const char *member, bool *alive, uint64_t *awaited)
+char *control_fleet_forget(void *context, const char *member, bool *alive, uint64_t *awaited)
 {
-    struct fleet *fleet = remote->conductor->fleet;
+    struct control_thread *control = context;
+    struct fleet *fleet = control->conductor->fleet;
     char *fault = check_online(fleet);
 
     if (fault)

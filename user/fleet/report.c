@@ -1,12 +1,13 @@
 /* What operators see of the fleet: `penstock fleet`, and lines of the log. */
 #include "control/json.h"
+#include "fleet/fleet.h"
 #include "fleet/state.h"
 
 #define DISPUTE_REVIEWS 3 /* a change takes a moment to reach every member */
 #define LINES_PER_REVIEW 20
 
 #define SAY(fleet, ...)                                                                            \
-    announce(&(fleet)->remote->conductor->event_queue, "fleet", "", "fleet: " __VA_ARGS__)
+    announce(&(fleet)->control->conductor->event_queue, "fleet", "", "fleet: " __VA_ARGS__)
 
 static bool exists(const struct peer *peer)
 {
@@ -99,7 +100,7 @@ static bool has_corrupt_claim(const struct account *account)
 
 static void report_dispute(const struct fleet *fleet, const struct account *account)
 {
-    struct event_queue *event_queue = &fleet->remote->conductor->event_queue;
+    struct event_queue *event_queue = &fleet->control->conductor->event_queue;
     const char *target = account->own.target;
 
     if (has_corrupt_claim(account))
@@ -193,19 +194,21 @@ static int by_name(const struct peer *a, const struct peer *b)
     return strcmp(a->name, b->name);
 }
 
-char *remote_fleet_describe(struct remote *remote, const char *service, json_t *reply)
+char *control_fleet_describe(void *context, const char *service, json_t *reply)
 {
+    struct control_thread *control = context;
+
     static const char *const states[] = {[MEMBERSHIP_OFFLINE] = "offline",
                                          [MEMBERSHIP_JOINING] = "joining",
                                          [MEMBERSHIP_CONTESTED] = "name_taken",
                                          [MEMBERSHIP_JOINED] = "joined"};
-    struct fleet *fleet = remote->conductor->fleet;
+    struct fleet *fleet = control->conductor->fleet;
 
     if (!fleet)
         return must_format(NO_FLEET_TEXT);
 
     char *fault =
-        service ? config_resolve(remote->config, service, &(struct config_target){}) : NULL;
+        service ? config_resolve(control->config, service, &(struct config_target){}) : NULL;
 
     if (fault)
         return fault;

@@ -9,7 +9,7 @@
 #define NO_FLEET_TEXT "this gateway is in no fleet: its configuration has no Fleet"
 
 struct fleet {
-    struct remote *remote;
+    struct control_thread *control;
     struct member member;
     struct etcd_link link;
     struct memo memo;

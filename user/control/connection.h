@@ -12,7 +12,7 @@
 
 #define CONTROL_BACKLOG_MAX ((size_t)256 * 1024)
 
-struct control_session {
+struct control_connection {
     int fd;
     char input[CONTROL_LINE_MAX];
     size_t input_size;
@@ -23,20 +23,20 @@ struct control_session {
 };
 
 /* Takes over `fd`, which does not block. */
-void control_session_open(struct control_session *session, int fd);
+void control_connection_open(struct control_connection *connection, int fd);
 /* Sends what the socket takes at once. */
-void control_session_close(struct control_session *session);
+void control_connection_close(struct control_connection *connection);
 
 /*
  * Answers at most one request. Returns EV_READ or EV_WRITE to wait for, 0 at the end, or EV_TIMEOUT
  * for a subscriber with nothing to send or a client that awaits a reload or etcd: the next step
  * finds out whether it has left.
  */
-short control_session_step(struct control_session *session,
-                           const struct control_handlers *handlers);
+short control_connection_step(struct control_connection *connection,
+                              const struct control_handlers *handlers);
 
 /* `line` comes without its newline. */
-void control_session_publish(struct control_session *session, const char *line);
+void control_connection_publish(struct control_connection *connection, const char *line);
 /* Unlike the end of its input, this tells a client that has closed from one that has half-closed.
  */
-bool control_session_has_left(const struct control_session *session);
+bool control_connection_has_left(const struct control_connection *connection);
