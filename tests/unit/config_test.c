@@ -725,15 +725,56 @@ static void reads_values_back(void **)
     assert_null(config_key_name("multi"));
 }
 
+static int added(const char *target, bool sorter, const char *definition)
+{
+    struct config_target position;
+
+    assert_null(config_add_backend(config, target, sorter, definition, &position));
+    return position.backend;
+}
+
+static int removed(const char *target)
+{
+    struct config_target position;
+
+    assert_null(config_remove_backend(config, target, &position));
+    assert_false(config_find(config, target, &(struct config_target){}));
+    return position.backend;
+}
+
+static void each_target_is_found_after_others_have_moved(void **)
+{
+    static const struct {
+        const char *name;
+        struct config_target target;
+    } expected[] = {{"s", {0, -1}}, {"s/b", {0, 0}}, {"s/c", {0, 1}}, {"s/q", {0, 2}},
+                    {"t", {1, -1}}, {"t/a", {1, 0}}, {"t/b", {1, 1}}, {"Conductor", {-1, -1}}};
+
+    load_clean(
+        "Service s\nSortListen :80\nMultiMax 1\nSorter r\nDirector a 10.0.0.1:80\n"
+        "Director b 10.0.0.2:80\nService t\nListen :81\nMultiMax 1\nDirector a 10.0.1.1:80\n");
+    assert_int_equal(added("s/q", true, ""), 3);
+    assert_int_equal(added("t/b", false, "10.0.1.2:80"), 1);
+    assert_int_equal(added("s/c", false, "10.0.0.3:80"), 2);
+    assert_int_equal(removed("s/r"), 3);
+    assert_int_equal(removed("s/a"), 0);
+    for (size_t i = 0; i < ARRAY_SIZE(expected); i++) {
+        struct config_target found;
+
+        assert_true(config_find(config, expected[i].name, &found));
+        assert_memory_equal(&found, &expected[i].target, sizeof(found));
+    }
+}
+
 static void adds_and_removes_backends(void **)
 {
     load_clean(HEAD "Source 10.0.0.9 fd00::9\nDirector a 10.0.0.1:80\n");
-    assert_null(config_add_backend(config, "s/b", false, "[fd00::1]:80"));
-    assert_null(config_add_backend(config, "s/c", false, "10.0.0.3:80 multimax 4 Source 10.0.0.8"));
-    assert_null(config_add_backend(config, "s/r", true, ""));
-    assert_null(config_add_backend(config, "s/q", true, "MultiMax 3"));
-    assert_null(config_remove_backend(config, "s/a"));
-    assert_null(config_remove_backend(config, "s/r"));
+    added("s/b", false, "[fd00::1]:80");
+    added("s/c", false, "10.0.0.3:80 multimax 4 Source 10.0.0.8");
+    added("s/r", true, "");
+    added("s/q", true, "MultiMax 3");
+    removed("s/a");
+    removed("s/r");
     assert_prints("Service s\n    Listen :80\n    MultiMax 1\n    Source 10.0.0.9 fd00::9\n"
                   "    Director b [fd00::1]:80\n    Director c 10.0.0.3:80 MultiMax 4\n"
                   "        Source 10.0.0.8\n    Sorter q MultiMax 3\n");
@@ -764,8 +805,9 @@ static void a_refused_add_or_remove_changes_nothing(void **)
     load_clean(text);
     for (size_t i = 0; i < ARRAY_SIZE(refusals); i++) {
         const char *const *row = refusals[i];
-        AUTO_FREE char *fault = row[1] ? config_add_backend(config, row[0], false, row[1])
-                                       : config_remove_backend(config, row[0]);
+        AUTO_FREE char *fault =
+            row[1] ? config_add_backend(config, row[0], false, row[1], &(struct config_target){})
+                   : config_remove_backend(config, row[0], &(struct config_target){});
 
         assert_contains(fault, row[2]);
         assert_prints(text);
@@ -1066,7 +1108,8 @@ static void rejects_what_udp_cannot_carry(void **)
 
     check_examples(examples, ARRAY_SIZE(examples));
     load_clean(UDP "Director a 10.0.0.1:53\n");
-    AUTO_FREE char *added = config_add_backend(config, "u/b", false, "/run/b");
+    AUTO_FREE char *added =
+        config_add_backend(config, "u/b", false, "/run/b", &(struct config_target){});
     AUTO_FREE char *sent = try_set("u/a", "SendProxy", "v1");
     AUTO_FREE char *accepted = try_set("u", "AcceptProxy", "::1");
 
@@ -1091,7 +1134,8 @@ static void a_guard_stands_in_place_of_listeners_and_backends(void **)
     assert_false(guard->observe);
     AUTO_FREE char *queue = try_set("g", "MaxQueue", "1");
     AUTO_FREE char *slots = try_set("g", "MultiMax", "1");
-    AUTO_FREE char *added = config_add_backend(config, "g/a", false, "10.0.0.1:80");
+    AUTO_FREE char *added =
+        config_add_backend(config, "g/a", false, "10.0.0.1:80", &(struct config_target){});
 
     assert_contains(queue, "g is a guard, so takes no MaxQueue");
     assert_contains(slots, "its limit is MaxConnection");
@@ -1254,6 +1298,7 @@ int main(void)
         config_test(rejects_bad_operator_keys),
         config_test(reads_values_back),
         config_test(adds_and_removes_backends),
+        config_test(each_target_is_found_after_others_have_moved),
         config_test(a_refused_add_or_remove_changes_nothing),
         config_test(reads_host_names_and_unix_sockets),
         config_test(reads_values_of_no_word_and_of_several),

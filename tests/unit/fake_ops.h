@@ -126,7 +126,7 @@ static char *fake_add(void *context, const char *target, bool sorter, const char
     struct fake *fake = context;
 
     fake->calls++;
-    return config_add_backend(fake->config, target, sorter, definition);
+    return config_add_backend(fake->config, target, sorter, definition, &(struct config_target){});
 }
 
 static char *fake_remove(void *context, const char *target)
@@ -134,7 +134,7 @@ static char *fake_remove(void *context, const char *target)
     struct fake *fake = context;
 
     fake->calls++;
-    return config_remove_backend(fake->config, target);
+    return config_remove_backend(fake->config, target, &(struct config_target){});
 }
 
 static char *fake_reload(void *context, struct config *config, FILE *messages, bool *applied)

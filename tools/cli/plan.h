@@ -1,6 +1,8 @@
 /* `penstock plan`: measuring the load, drawing up the plan as JSON, and putting that in words. */
 #pragma once
 
+#include <jansson.h>
+
 #include "base/instance.h"
 #include "config/config.h"
 

@@ -6,24 +6,20 @@
 #include "config/array.h"
 #include "config/lexer.h"
 #include "config/statement.h"
+#include "config/targets.h"
 #include "config/text.h"
 
 #define ORIGIN "add"
 #define ERROR_MARK ORIGIN ": error: "
 
 static char *check_room(const struct config *config, const struct service_config *service,
-                        const char *name)
+                        const char *target, const char *name)
 {
-    size_t total = 0;
-
     if (service->guard_count)
         return must_format("service %s is a guard, so takes no backends", service->name);
-    for (size_t i = 0; i < service->director_count + service->sorter_count; i++)
-        if (strcmp(config_backend_at(service, i)->name, name) == 0)
-            return must_format("service %s already has a backend %s", service->name, name);
-    for (size_t i = 0; i < config->service_count; i++)
-        total += config->services[i].director_count + config->services[i].sorter_count;
-    if (total >= CONFIG_BACKENDS_MAX)
+    if (config_find(config, target, &(struct config_target){}))
+        return must_format("service %s already has a backend %s", service->name, name);
+    if (targets_count_backends(config) >= CONFIG_BACKENDS_MAX)
         return must_format("more than %d backends", CONFIG_BACKENDS_MAX);
     return NULL;
 }
@@ -94,7 +90,7 @@ static char *build(const struct service_config *service, bool sorter, const char
 }
 
 char *config_add_backend(struct config *config, const char *target, bool sorter,
-                         const char *definition)
+                         const char *definition, struct config_target *added)
 {
     const char *slash = strchrnul(target, '/');
     AUTO_FREE char *service_name = must_format("%.*s", (int)(slash - target), target);
@@ -108,7 +104,7 @@ char *config_add_backend(struct config *config, const char *target, bool sorter,
     struct service_config *service = &config->services[found.service];
     struct backend_config backend;
 
-    fault = check_room(config, service, slash + 1);
+    fault = check_room(config, service, target, slash + 1);
     if (!fault)
         fault = build(service, sorter, slash + 1, definition, &backend);
     if (fault)
@@ -117,6 +113,9 @@ char *config_add_backend(struct config *config, const char *target, bool sorter,
         APPEND(service->sorters, service->sorter_count) = backend;
     else
         APPEND(service->directors, service->director_count) = backend;
+    found.backend = (int)(service->director_count + (sorter ? service->sorter_count : 0)) - 1;
+    targets_add(config, found);
+    *added = found;
     return NULL;
 }
 
@@ -127,7 +126,8 @@ static void remove_at(struct backend_config *backends, size_t *count, size_t ind
     memmove(&backends[index], &backends[index + 1], (*count - index) * sizeof(*backends));
 }
 
-char *config_remove_backend(struct config *config, const char *target)
+char *config_remove_backend(struct config *config, const char *target,
+                            struct config_target *removed)
 {
     struct config_target found;
     char *fault = config_resolve(config, target, &found);
@@ -148,5 +148,7 @@ char *config_remove_backend(struct config *config, const char *target)
         remove_at(service->sorters, &service->sorter_count, index - service->director_count);
     else
         remove_at(service->directors, &service->director_count, index);
+    targets_remove(config, target);
+    *removed = found;
     return NULL;
 }

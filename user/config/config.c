@@ -9,6 +9,7 @@
 #include "config/array.h"
 #include "config/conflicts.h"
 #include "config/settings.h"
+#include "config/targets.h"
 #include "config/text.h"
 
 struct addressee {
@@ -129,67 +130,26 @@ void config_free(struct config *config)
     }
     free(config->services);
     free(config->listened);
+    targets_free(config);
     free(config);
-}
-
-static char *find_service(const struct config *config, const char *name, struct addressee *found)
-{
-    struct spelling spelling = {.word = name};
-
-    for (size_t i = 0; i < config->service_count; i++) {
-        if (strcmp(config->services[i].name, name) == 0) {
-            *found = (struct addressee){{(int)i, -1}, SCOPE_SERVICE, &config->services[i]};
-            return NULL;
-        }
-    }
-    spelling_offer(&spelling, "conductor");
-    for (size_t i = 0; i < config->service_count; i++)
-        spelling_offer(&spelling, config->services[i].name);
-    return spelling_complain(&spelling, "there is no service");
-}
-
-static char *find_backend(const char *name, struct addressee *found)
-{
-    const struct service_config *service = found->fields;
-    size_t count = service->director_count + service->sorter_count;
-    struct spelling spelling = {.word = name};
-
-    for (size_t i = 0; i < count; i++) {
-        if (strcmp(config_backend_at(service, i)->name, name) == 0) {
-            found->target.backend = (int)i;
-            found->scope = SCOPE_BACKEND;
-            found->fields = config_backend_at(service, i);
-            return NULL;
-        }
-    }
-    for (size_t i = 0; i < count; i++)
-        spelling_offer(&spelling, config_backend_at(service, i)->name);
-    return spelling_complain(&spelling, "there is no backend");
 }
 
 static char *find_addressee(const struct config *config, const char *target,
                             struct addressee *found)
 {
-    AUTO_FREE char *copy = must_format("%s", target);
-    char *backend = copy;
-    const char *service = strsep(&backend, "/");
+    *found = (struct addressee){.scope = SCOPE_CONDUCTOR, .fields = (struct config *)config};
 
-    *found = (struct addressee){{-1, -1}, SCOPE_CONDUCTOR, (struct config *)config};
-    if (strcasecmp(service, "conductor") == 0)
-        return backend ? must_format("the conductor has no backends; write SERVICE/BACKEND") : NULL;
-    char *fault = find_service(config, service, found);
+    char *fault = config_resolve(config, target, &found->target);
 
-    return fault || !backend ? fault : find_backend(backend, found);
-}
-
-char *config_resolve(const struct config *config, const char *target, struct config_target *found)
-{
-    struct addressee addressee;
-    char *fault = find_addressee(config, target, &addressee);
-
-    if (!fault)
-        *found = addressee.target;
-    return fault;
+    if (fault || found->target.service < 0)
+        return fault;
+    found->scope = SCOPE_SERVICE;
+    found->fields = &config->services[found->target.service];
+    if (found->target.backend >= 0) {
+        found->scope = SCOPE_BACKEND;
+        found->fields = config_backend_at(found->fields, (size_t)found->target.backend);
+    }
+    return NULL;
 }
 
 const char *config_key_name(const char *key)

@@ -1,7 +1,6 @@
 /* A validated configuration, with every default filled in. Durations are in milliseconds. */
 #pragma once
 
-#include <jansson.h>
 #include <stdint.h>
 #include <stdio.h>
 
@@ -222,6 +221,7 @@ struct config {
     size_t service_count;
     struct address *listened; /* of every service's listens, sorted */
     size_t listened_count;
+    struct target_entry *targets; /* see config/targets.h */
 
     uint32_t max_connection;
     uint32_t max_flows;
@@ -285,12 +285,17 @@ const char *config_key_name(const char *key);
 /* A value as `set` takes it, which the caller frees. NULL if the target has no such key. */
 char *config_value(const struct config *config, const char *target, const char *key);
 
+/* Looks up "conductor", SERVICE or SERVICE/BACKEND in constant time. */
+bool config_find(const struct config *config, const char *target, struct config_target *found);
+
 /* These four return NULL, or a message that the caller frees; nothing has then changed. */
 char *config_resolve(const struct config *config, const char *target, struct config_target *found);
 /* `definition` is what follows the name in a file. The service's backends may move in memory. */
 char *config_add_backend(struct config *config, const char *target, bool sorter,
-                         const char *definition);
-char *config_remove_backend(struct config *config, const char *target);
+                         const char *definition, struct config_target *added);
+/* `removed` is where the backend was. Those after it move down by one. */
+char *config_remove_backend(struct config *config, const char *target,
+                            struct config_target *removed);
 /* Changes one live setting. Spaces separate the words of `value`. A replaced list is freed. */
 char *config_set(struct config *config, const char *target, const char *key, const char *value,
                  struct config_target *changed);

@@ -9,6 +9,7 @@
 #include "config/advice.h"
 #include "config/array.h"
 #include "config/lists.h"
+#include "config/targets.h"
 #include "config/text.h"
 #include "config/validate.h"
 
@@ -231,6 +232,7 @@ static struct config *assemble(struct draft *draft)
             APPEND(config->services, config->service_count) = block->as.service;
         }
     config_index_listens(config);
+    targets_add_all(config);
     return config;
 }
 

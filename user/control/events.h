@@ -1,6 +1,8 @@
 /* Connections and happenings, as JSON and as lines of the log. */
 #pragma once
 
+#include <jansson.h>
+
 #include "core/view.h"
 
 /* Each returns a new object. */

@@ -97,7 +97,7 @@ static void claim_addresses(struct backend *parent)
 }
 
 static struct backend *claim_configured(struct service *service, size_t index,
-                                        const json_t *drained)
+                                        const struct name_set *drained)
 {
     const struct backend_config *config = config_backend_at(service->config, index);
     struct backend *backend =
@@ -106,7 +106,7 @@ static struct backend *claim_configured(struct service *service, size_t index,
     memcpy(backend->config.name, config->name, sizeof(config->name));
     /* By name too, so that a backend that moves to another address stays out of use. */
     backend->admin_state =
-        backend->was_draining || json_object_get(drained, backend_name(backend).text)
+        backend->was_draining || (drained && name_set_has(drained, backend_name(backend).text))
             ? ADMIN_DRAINING
             : ADMIN_ACTIVE;
     backend->parent = NULL;
@@ -117,7 +117,7 @@ static struct backend *claim_configured(struct service *service, size_t index,
     return backend;
 }
 
-void roster_configure(struct service *service, const json_t *drained)
+void roster_configure(struct service *service, const struct name_set *drained)
 {
     struct backend *backend;
 

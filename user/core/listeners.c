@@ -191,14 +191,14 @@ static char *bind_service(struct conductor *conductor, const struct service_conf
 }
 
 char *listeners_prepare(struct conductor *conductor, const struct config *config,
-                        const json_t *drained)
+                        const struct name_set *drained)
 {
     char *fault = NULL;
 
-    if (json_object_get(drained, "conductor"))
+    if (name_set_has(drained, "conductor"))
         return NULL;
     for (size_t i = 0; !fault && i < config->service_count; i++)
-        if (!json_object_get(drained, config->services[i].name))
+        if (!name_set_has(drained, config->services[i].name))
             fault = bind_service(conductor, &config->services[i]);
     if (fault)
         listeners_abandon(conductor);

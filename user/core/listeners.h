@@ -1,6 +1,7 @@
 /* The listening sockets. They change in two steps: binding, which may be undone, and the rest. */
 #pragma once
 
+#include "base/name_set.h"
 #include "core/model.h"
 
 /* A socket that another daemon has opened and put the gate on. */
@@ -9,10 +10,10 @@ void listeners_inherit(struct conductor *conductor, const struct endpoint *endpo
 
 /*
  * Binds what `config` needs and is not bound yet, except for the conductor or services that are
- * keys of `drained`. Returns NULL, or a message after undoing it all.
+ * in `drained`. Returns NULL, or a message after undoing it all.
  */
 char *listeners_prepare(struct conductor *conductor, const struct config *config,
-                        const json_t *drained);
+                        const struct name_set *drained);
 void listeners_abandon(struct conductor *conductor);
 /*
  * Makes the sockets what the services now need. Clients that a closing one has accepted stay.

@@ -16,35 +16,31 @@ struct change {
     const char *target;
     const char *key;
     const char *text; /* a value or a definition; NULL to remove the backend */
-    const char *was;  /* the value that it replaces, or NULL */
     bool sorter;
     bool drain;
     struct config *config;
     const struct access_plan *access;
-    json_t *drained;               /* out */
+    bool took_effect; /* out: a drain may do so, and yet report a port that it could not open */
     const struct service *service; /* out: the one whose own key was set */
 };
 
-/* Targets ignore the case of this one word, and the journal needs one spelling. */
+/* Targets ignore the case of this one word, and the overrides need one spelling. */
 static const char *spelled(const char *target)
 {
     return strcasecmp(target, "conductor") == 0 ? "conductor" : target;
 }
 
-/* After a success the caller records the change, in the room that is reserved here. */
-static char *apply(struct change *change, mailbox_job *job)
+/* Runs the job if there is room to store what it does, and stores `record` if it took effect. */
+static char *apply(struct change *change, mailbox_job *job, struct override record)
 {
-    struct journal *journal = &change->control->journal;
-    char *fault = journal_reserve(journal, change->was ? strlen(change->was) * 2 : 0);
+    struct overrides *overrides = &change->control->overrides;
+    char *fault = overrides_reserve_record(overrides, 0)
+                      ?: mailbox_call(&change->control->mailbox, job, change);
 
-    fault = fault ? fault : mailbox_call(&change->control->mailbox, job, change);
-    if (change->drained)
-        journal_set_drained(journal, change->drained);
-    /* A drain can take effect and yet report a port that it could not open. */
-    if (fault && change->drained)
-        journal_save(journal);
-    else if (fault)
-        journal_release(journal);
+    if (!fault || change->took_effect)
+        overrides_record(overrides, record);
+    else
+        overrides_release(overrides);
     return fault;
 }
 
@@ -91,45 +87,47 @@ char *changes_set(void *context, const char *target, const char *key, const char
 {
     struct control_thread *control = context;
     AUTO_FREE char *was = config_value(control->config, target, key);
-    struct change change = {
-        .control = control, .target = target, .key = key, .text = value, .was = was};
-    char *fault = apply(&change, set_job);
+    struct change change = {.control = control, .target = target, .key = key, .text = value};
+    char *fault = overrides_reserve_record(&control->overrides, was ? strlen(was) : 0)
+                      ?: mailbox_call(&control->mailbox, set_job, &change);
 
     if (change.service && (fault = publish_access(control->conductor, change.service))) {
         change.text = was;
         free(mailbox_call(&control->mailbox, set_job, &change));
-        journal_release(&control->journal);
     }
-    if (fault)
+    if (fault) {
+        overrides_release(&control->overrides);
         return fault;
+    }
 
     AUTO_FREE char *now = config_value(control->config, target, key);
 
     key = config_key_name(key);
-    journal_add_set(&control->journal, spelled(target), key, now, was);
+    overrides_record(&control->overrides,
+                     (struct override){OVERRIDE_SET, spelled(target), key, now, was, false});
     announce(&control->conductor->event_queue, "set", spelled(target), "%s set to %s", key, now);
     return NULL;
 }
 
 static char *switch_listeners(struct conductor *conductor, struct service *service,
-                              const struct change *change)
+                              struct change *change)
 {
-    json_t *drained = json_copy(change->control->journal.drained);
+    struct name_set *drained = &change->control->overrides.drained;
+    bool was_drained = name_set_has(drained, change->target);
 
-    if (change->drain)
-        json_object_set_new(drained, change->target, json_true());
-    else
-        json_object_del(drained, change->target);
+    /* The set changes for good only once the ports are bound and the change is recorded. */
+    name_set_put(drained, change->target, change->drain);
 
     char *fault = change->drain ? NULL : listeners_prepare(conductor, conductor->config, drained);
 
-    json_decref(drained);
+    name_set_put(drained, change->target, was_drained);
     if (fault)
         return fault;
     if (service)
         service->admin_state = change->drain ? ADMIN_DRAINING : ADMIN_ACTIVE;
     else
         conductor->draining = change->drain;
+    change->took_effect = true;
     return listeners_commit(conductor);
 }
 
@@ -152,7 +150,6 @@ static char *drain_job(struct conductor *conductor, void *argument)
     } else {
         fault = switch_listeners(conductor, service, change);
     }
-    change->drained = reconfigure_drained(conductor);
     if (!fault) {
         announce(&conductor->event_queue, "drain", change->target,
                  change->drain ? "draining" : "enabled");
@@ -162,31 +159,23 @@ static char *drain_job(struct conductor *conductor, void *argument)
 
 static char *changes_drain(void *context, const char *target, bool drain)
 {
-    struct control_thread *control = context;
-    char *fault = apply(
-        &(struct change){.control = control, .target = spelled(target), .drain = drain}, drain_job);
-
-    if (!fault)
-        journal_save(&control->journal);
-    return fault;
+    target = spelled(target);
+    return apply(&(struct change){.control = context, .target = target, .drain = drain}, drain_job,
+                 (struct override){drain ? OVERRIDE_DRAIN : OVERRIDE_ENABLE, .target = target});
 }
 
 static char *roster_job(struct conductor *conductor, void *argument)
 {
     struct change *change = argument;
     struct config *config = conductor->config;
-    AUTO_FREE char *service =
-        must_format("%.*s", (int)strcspn(change->target, "/"), change->target);
     struct config_target found;
-    char *fault = change->text
-                      ? config_add_backend(config, change->target, change->sorter, change->text)
-                      : config_remove_backend(config, change->target);
+    char *fault = change->text ? config_add_backend(config, change->target, change->sorter,
+                                                    change->text, &found)
+                               : config_remove_backend(config, change->target, &found);
 
-    fault = fault ? fault : config_resolve(config, service, &found);
     if (fault)
         return fault;
     roster_configure(conductor->services[found.service], NULL);
-    change->drained = reconfigure_drained(conductor);
     announce(&conductor->event_queue, "backends", change->target,
              change->text ? "added" : "removed");
     return NULL;
@@ -194,38 +183,29 @@ static char *roster_job(struct conductor *conductor, void *argument)
 
 static char *changes_add(void *context, const char *target, bool sorter, const char *definition)
 {
-    struct control_thread *control = context;
-    char *fault = apply(
+    return apply(
         &(struct change){
-            .control = control, .target = target, .text = definition, .sorter = sorter},
-        roster_job);
-
-    if (!fault)
-        journal_add_backend(&control->journal, target, sorter, definition);
-    return fault;
+            .control = context, .target = target, .text = definition, .sorter = sorter},
+        roster_job, (struct override){OVERRIDE_ADD, target, .value = definition, .sorter = sorter});
 }
 
 static char *changes_remove(void *context, const char *target)
 {
-    struct control_thread *control = context;
-    char *fault = apply(&(struct change){.control = control, .target = target}, roster_job);
-
-    if (!fault)
-        journal_remove_backend(&control->journal, target);
-    return fault;
+    return apply(&(struct change){.control = context, .target = target}, roster_job,
+                 (struct override){OVERRIDE_REMOVE, .target = target});
 }
 
 static char *reload_job(struct conductor *conductor, void *argument)
 {
     struct change *change = argument;
-    const json_t *drained = change->control->journal.drained;
+    struct name_set *drained = &change->control->overrides.drained;
     char *fault = conductor->stopping ? must_format("the daemon is stopping")
                                       : reconfigure_prepare(conductor, change->config, drained);
 
     if (fault)
         return fault;
     fault = reconfigure_apply(conductor, change->config, drained, change->access);
-    change->drained = reconfigure_drained(conductor);
+    reconfigure_drained(conductor, drained);
     announce(&conductor->event_queue, "reload", "", "reloaded");
     return fault;
 }
@@ -234,9 +214,9 @@ static char *try_reload(struct control_thread *control, struct change *change)
 {
     const struct config *config = change->config;
     struct access_plan access;
-    /* With nothing drained, the journal is only removed. */
+    /* With nothing drained, the file of overrides is only removed. */
     char *fault =
-        json_object_size(control->journal.drained) ? journal_reserve(&control->journal, 0) : NULL;
+        control->overrides.drained.first ? overrides_reserve_snapshot(&control->overrides) : NULL;
 
     if (fault)
         return fault;
@@ -265,13 +245,12 @@ static char *changes_reload(void *context, struct config *config, FILE *messages
     *applied = control->conductor->config == config;
     config_free(*applied ? control->config : config);
     if (!*applied) {
-        journal_release(&control->journal);
+        overrides_release(&control->overrides);
         return fault;
     }
     control->config = config;
-    journal_yield_to(&control->journal, config, messages);
-    journal_set_drained(&control->journal, change.drained);
-    journal_save(&control->journal);
+    overrides_forget(&control->overrides, config, messages);
+    overrides_save(&control->overrides);
     last_good_save(control->conductor->instance, text);
     control->config_error = NULL;
     systemd_notify("STATUS=");

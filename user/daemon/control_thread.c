@@ -81,6 +81,7 @@ static void on_hello(evutil_socket_t fd, short, void *context)
 
     while (!publish_some(control))
         continue;
+    overrides_compact(&control->overrides);
 
     AUTO_FREE char *fault = objection ? NULL : mailbox_call(&control->mailbox, yield_job, &yield);
 
@@ -131,7 +132,7 @@ void control_thread_init(struct control_thread *control, struct conductor *condu
                                        .takeover = -1};
     changes_fill_ops(&control->ops);
     queries_fill_ops(&control->ops);
-    journal_init(&control->journal, conductor->instance);
+    overrides_init(&control->overrides, conductor->instance);
 }
 
 static int add_events(struct control_thread *control)
@@ -222,7 +223,7 @@ void control_thread_close(struct control_thread *control)
         instance_remove_file(control->conductor->instance, "next");
     close_indirect(&control->takeover);
     mailbox_close(&control->mailbox);
-    journal_free(&control->journal);
+    overrides_free(&control->overrides);
     config_free(control->config);
     free(control->program);
 }

@@ -21,7 +21,7 @@ struct control_thread {
     struct control_ops ops; /* its context is this struct */
     struct conductor *conductor;
     struct config *config;
-    struct journal journal;
+    struct overrides overrides;
     struct mailbox mailbox;
     const char *config_error; /* why the last good configuration stands in for it, or NULL */
     char *program;            /* the path that this process was started from */

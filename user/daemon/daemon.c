@@ -124,8 +124,8 @@ static int find_predecessor(const struct instance *instance,
 static int prepare(struct daemon *daemon, struct handover_sockets inherited)
 {
     struct control_thread *control = &daemon->control;
-    int error =
-        report(reconfigure_prepare(&daemon->conductor, control->config, control->journal.drained));
+    int error = report(
+        reconfigure_prepare(&daemon->conductor, control->config, &control->overrides.drained));
 
     error = error ? error : control_thread_open(control, inherited);
     error = error ? error : report(fleet_open(control, inherited.lock >= 0));
@@ -175,9 +175,10 @@ static int start_alone(struct daemon *daemon)
     int error = resources_open(conductor, config);
 
     if (!error && config->auto_resume)
-        journal_replay(&control->journal, config);
+        overrides_restore(&control->overrides, config);
     /* The ports first: a clash must leave the kernel as it was. */
-    error = error ? error : report(listeners_prepare(conductor, config, control->journal.drained));
+    error =
+        error ? error : report(listeners_prepare(conductor, config, &control->overrides.drained));
     if (!error && !config->auto_resume)
         error = start_clean(conductor->instance);
     error = error ? error : resources_load(conductor, config, false);
@@ -217,7 +218,7 @@ static void take_over(struct daemon *daemon, int predecessor)
         guards_preload(&daemon->conductor);
     error = error ? error : receive_state(daemon, predecessor, &sockets);
     if (!error)
-        journal_replay(&control->journal, control->config);
+        overrides_restore(&control->overrides, control->config);
     error = error ? error : prepare(daemon, sockets);
     error = error ? error : prepare_to_serve(daemon);
     if (!error && (error = takeover_commit(predecessor)))
@@ -240,18 +241,18 @@ static void serve(struct daemon *daemon)
     struct control_thread *control = &daemon->control;
 
     conductor->loop.now = clock_now();
-    report(
-        reconfigure_apply(conductor, control->config, control->journal.drained, &daemon->access));
+    report(reconfigure_apply(conductor, control->config, &control->overrides.drained,
+                             &daemon->access));
     access_plan_close(&daemon->access);
-    journal_set_drained(&control->journal, reconfigure_drained(conductor));
-    journal_save(&control->journal);
+    reconfigure_drained(conductor, &control->overrides.drained);
+    overrides_save(&control->overrides);
     fleet_start(control);
     control_thread_start(control);
     conductor_serve(daemon->loop);
     control_thread_stop(control);
     /* Whoever starts it again means it to listen, and by the file. */
-    json_object_del(control->journal.drained, "conductor");
-    journal_save(&control->journal);
+    name_set_put(&control->overrides.drained, "conductor", false);
+    overrides_save(&control->overrides);
     instance_remove_file(conductor->instance, "last-good");
     conductor_wake(conductor);
     connections_cut_relayed(conductor);

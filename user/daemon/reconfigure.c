@@ -1,5 +1,7 @@
 #include "daemon/reconfigure.h"
 
+#include <jansson.h>
+
 #include "base/memory.h"
 #include "core/backend.h"
 #include "core/backend_set.h"
@@ -35,7 +37,7 @@ static char *find_loop(const struct service_config *service)
 }
 
 char *reconfigure_prepare(struct conductor *conductor, const struct config *config,
-                          const json_t *drained)
+                          const struct name_set *drained)
 {
     size_t in_use = 0;
 
@@ -106,10 +108,9 @@ static void match_by_address(const struct conductor *conductor, const struct con
 }
 
 static void configure_service(struct service *service, const struct service_config *config,
-                              const json_t *drained)
+                              const struct name_set *drained)
 {
-    bool draining =
-        service->admin_state == ADMIN_DRAINING || json_object_get(drained, config->name);
+    bool draining = service->admin_state == ADMIN_DRAINING || name_set_has(drained, config->name);
 
     service->config = config;
     service->admin_state = draining ? ADMIN_DRAINING : ADMIN_ACTIVE;
@@ -144,12 +145,12 @@ char *reconfigure_plan_access(struct conductor *conductor, const struct service_
     return error ? must_format("cannot install Allow and Deny: %s", strerror(-error)) : NULL;
 }
 
-char *reconfigure_apply(struct conductor *conductor, struct config *config, const json_t *drained,
-                        const struct access_plan *plan)
+char *reconfigure_apply(struct conductor *conductor, struct config *config,
+                        const struct name_set *drained, const struct access_plan *plan)
 {
     place_services(conductor, config);
     conductor->config = config;
-    conductor->draining = json_object_get(drained, "conductor");
+    conductor->draining = name_set_has(drained, "conductor");
     WRITE_ONCE(conductor->state->places.max_connection, config->max_connection);
     relays_spread_above(&conductor->relays, config->spread_above);
     for (size_t i = 0; i < config->service_count; i++) {
@@ -168,20 +169,18 @@ char *reconfigure_apply(struct conductor *conductor, struct config *config, cons
     return fault;
 }
 
-json_t *reconfigure_drained(const struct conductor *conductor)
+void reconfigure_drained(const struct conductor *conductor, struct name_set *drained)
 {
-    json_t *drained = json_object();
-
+    name_set_clear(drained);
     if (conductor->draining)
-        json_object_set_new(drained, "conductor", json_true());
+        name_set_put(drained, "conductor", true);
     for (size_t i = 0; i < conductor->config->service_count; i++) {
         const struct service *service = conductor->services[i];
 
         if (service->admin_state == ADMIN_DRAINING)
-            json_object_set_new(drained, service->config->name, json_true());
+            name_set_put(drained, service->config->name, true);
         for (size_t j = 0; j < service->backend_count; j++)
             if (service->backends[j]->admin_state == ADMIN_DRAINING)
-                json_object_set_new(drained, backend_name(service->backends[j]).text, json_true());
+                name_set_put(drained, backend_name(service->backends[j]).text, true);
     }
-    return drained;
 }
