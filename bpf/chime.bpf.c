@@ -1,5 +1,5 @@
 /* The filter of the socket that chimes reach. It passes one only if the daemon has work. */
-#include "chime.h"
+#include "lib/chime.h"
 
 SEC("socket")
 int penstock_chime(struct __sk_buff *skb);

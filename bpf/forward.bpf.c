@@ -1,12 +1,12 @@
 /* The forwarder: tc ingress on every device. It translates and redirects the kernel lane. */
 #include <linux/if_packet.h>
 
-#include "chime.h"
-#include "datagram.h"
-#include "icmp.h"
-#include "options.h"
-#include "sighting.h"
-#include "track.h"
+#include "lib/chime.h"
+#include "lib/icmp.h"
+#include "lib/metadata.h"
+#include "lib/option_edit.h"
+#include "lib/tcp_track.h"
+#include "lib/udp_forward.h"
 
 #define VLAN_ID_MASK 0xfff
 
@@ -19,15 +19,15 @@ ALWAYS_INLINE int translate(struct __sk_buff *skb, struct packet *packet, const 
     if (!rewrite_segment(skb, packet, to, flow->plan.flips, !path) ||
         !translate_options(skb, packet, &flow->plan, !path))
         return TC_ACT_SHOT;
-    return deliver(skb, packet, path ? flow->client.hop : flow->backend.hop, &to->remote);
+    return redirect(skb, packet, path ? flow->client.hop : flow->backend.hop, &to->remote);
 }
 
 /*
  * The handshake's MSS fits both routes, but a route or an MTU may change later, and a redirect
  * would then lose every full segment in silence. The daemon tells the ends.
  */
-ALWAYS_INLINE void watch_size(struct __sk_buff *skb, const struct packet *packet,
-                              const struct match *match)
+ALWAYS_INLINE void check_mtu(struct __sk_buff *skb, const struct packet *packet,
+                             const struct match *match)
 {
     struct flow *flow = match->flow;
     __u32 payload = skb->gso_size ? skb->gso_size : packet_payload_size(packet);
@@ -35,7 +35,7 @@ ALWAYS_INLINE void watch_size(struct __sk_buff *skb, const struct packet *packet
     if (packet->fragment == WHOLE &&
         !fits_hop(skb, packet, match->path ? flow->client.hop : flow->backend.hop,
                   tcp_header_size(&packet->tcp) + payload))
-        flow_doubt(flow, match->path ? &match->path->client : &packet->tuple);
+        flow_request_probe(flow, match->path ? &match->path->client : &packet->tuple);
 }
 
 /* Only the first fragment has the TCP header, so it leaves a copy for the others. */
@@ -66,8 +66,8 @@ ALWAYS_INLINE bool read_transport(struct __sk_buff *skb, struct packet *packet)
 }
 
 /* Data in flight to a reset client is just noise, unless the daemon absorbs it. */
-OUT_OF_LINE void pass_answer_on(struct __sk_buff *skb, const struct packet *packet,
-                                const struct return_path *path, bool with_data)
+OUT_OF_LINE void report_backend_segment(struct __sk_buff *skb, const struct packet *packet,
+                                        const struct return_path *path, bool with_data)
 {
     struct answer answer = {.seq = bpf_ntohl(packet->tcp.seq),
                             .ack = bpf_ntohl(packet->tcp.ack),
@@ -80,8 +80,8 @@ OUT_OF_LINE void pass_answer_on(struct __sk_buff *skb, const struct packet *pack
 }
 
 /* Only the last fragment shows where the segment ends, and so where its FIN is. */
-ALWAYS_INLINE enum fate track_later_fragment(const struct packet *packet, struct flow *flow,
-                                             bool from_client)
+ALWAYS_INLINE enum action track_later_fragment(const struct packet *packet, struct flow *flow,
+                                               bool from_client)
 {
     struct segment segment = segment_of(packet, flow, from_client);
 
@@ -89,29 +89,29 @@ ALWAYS_INLINE enum fate track_later_fragment(const struct packet *packet, struct
     if (packet->last_fragment_offset &&
         (segment.flags & (FLAG_SYN | FLAG_RST | FLAG_ACK)) == FLAG_ACK)
         track_sequence(flow, from_client ? &flow->client : &flow->backend, &segment, true);
-    return FATE_FORWARD;
+    return ACTION_FORWARD;
 }
 
-ALWAYS_INLINE enum fate fate_of(struct __sk_buff *skb, const struct packet *packet,
-                                const struct match *match)
+ALWAYS_INLINE enum action track_segment(struct __sk_buff *skb, const struct packet *packet,
+                                        const struct match *match)
 {
     struct flow *flow = match->flow;
 
     if (packet->fragment == LATER_FRAGMENT) {
         if (!flow || flow->state != FLOW_OPEN)
-            return FATE_PASS;
+            return ACTION_PASS;
         return arrived_plausibly(skb, flow, !match->path)
                    ? track_later_fragment(packet, flow, !match->path)
-                   : FATE_DROP;
+                   : ACTION_DROP;
     }
     if (!packet_is_sound(skb, packet))
-        return FATE_PASS;
+        return ACTION_PASS;
     if (!flow)
-        return match->path ? FATE_REPORT : FATE_PASS;
+        return match->path ? ACTION_REPORT : ACTION_PASS;
     if (packet->origin == FROM_DAEMON)
-        return flow->state == FLOW_CONNECTING && !match->path ? FATE_FORWARD : FATE_DROP;
+        return flow->state == FLOW_CONNECTING && !match->path ? ACTION_FORWARD : ACTION_DROP;
     if (!arrived_plausibly(skb, flow, !match->path))
-        return FATE_DROP;
+        return ACTION_DROP;
     return match->path ? track_backend(skb, packet, flow, &match->path->client)
                        : track_client(skb, packet, flow);
 }
@@ -122,24 +122,24 @@ VERIFIED_ONCE(int forward_segment(struct __sk_buff *skb, struct packet *packet, 
         return TC_ACT_UNSPEC;
 
     struct match match = match_connection(packet->tuple, role);
-    enum fate fate = fate_of(skb, packet, &match);
+    enum action action = track_segment(skb, packet, &match);
 
-    if (fate == FATE_FORWARD && match.flow) {
-        watch_size(skb, packet, &match);
+    if (action == ACTION_FORWARD && match.flow) {
+        check_mtu(skb, packet, &match);
         return translate(skb, packet, &match);
     }
-    if (fate == FATE_REPORT && match.path) {
+    if (action == ACTION_REPORT && match.path) {
         /* A path without a client is a relay's, whose tuple the host may be using again. */
         bool relayed = !match.path->client.protocol;
 
-        pass_answer_on(skb, packet, match.path,
-                       match.flow ? flow_only_client_closed(match.flow) : !relayed);
+        report_backend_segment(skb, packet, match.path,
+                               match.flow ? flow_only_client_closed(match.flow) : !relayed);
         return relayed ? TC_ACT_UNSPEC : TC_ACT_SHOT;
     }
-    if (fate != FATE_PASS || packet->origin == FROM_DAEMON)
+    if (action != ACTION_PASS || packet->origin == FROM_DAEMON)
         return TC_ACT_SHOT;
     if (role & PORT_LISTEN && packet->fragment == WHOLE && tcp_opens(&packet->tcp)) {
-        sighting_record(skb, packet);
+        syn_metadata_record(skb, packet);
         if (packet->ip_offset == ETH_HLEN)
             chime_if_invited(skb);
     }
@@ -171,7 +171,7 @@ ALWAYS_INLINE int forward(struct __sk_buff *skb, __u32 link_size, enum origin or
     return role ? forward_segment(skb, &packet, role) : TC_ACT_UNSPEC;
 }
 
-OUT_OF_LINE int carry_injected(struct __sk_buff *skb, enum injection injection, __u32 hop_index)
+OUT_OF_LINE int redirect_injected(struct __sk_buff *skb, enum injection injection, __u32 hop_index)
 {
     const struct next_hop *hop = entry_at(&hops, hop_index);
     struct packet packet = {.origin = FROM_DAEMON};
@@ -180,7 +180,7 @@ OUT_OF_LINE int carry_injected(struct __sk_buff *skb, enum injection injection, 
         return TC_ACT_SHOT;
     if (injection == INJECT_HAND_BACK && hop->kind != HOP_LOCAL)
         return (int)bpf_redirect(hop->ifindex, BPF_F_INGRESS);
-    return deliver(skb, &packet, hop_index, &packet.tuple.local);
+    return redirect(skb, &packet, hop_index, &packet.tuple.local);
 }
 
 SEC("tc")
@@ -206,10 +206,10 @@ int penstock_lo(struct __sk_buff *skb)
 {
     const struct conductor_state *state = entry_at(&conductor, 0);
 
-    if (skb->tc_index == SCRUBBED)
-        return deliver_scrubbed(skb);
-    if (skb->tc_index == DISGUISED)
-        remove_disguise(skb);
+    if (skb->tc_index == TC_INDEX_UNTRACKED)
+        return redirect_untracked(skb);
+    if (skb->tc_index == TC_INDEX_READDRESSED)
+        restore_destination(skb);
 
     bool injected = state && skb->priority == state->cookie;
     __u32 mark = skb->mark;
@@ -217,7 +217,7 @@ int penstock_lo(struct __sk_buff *skb)
     if (injected)
         skb->mark = skb->priority = 0;
     if (injected && mark >> INJECTION_SHIFT != INJECT_FORWARD)
-        return carry_injected(skb, mark >> INJECTION_SHIFT, mark & INJECTION_HOP_MASK);
+        return redirect_injected(skb, mark >> INJECTION_SHIFT, mark & INJECTION_HOP_MASK);
     return forward(skb, ETH_HLEN, injected ? FROM_DAEMON : FROM_LOOPBACK);
 }
 

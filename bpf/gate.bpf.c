@@ -2,14 +2,14 @@
  * The gate: two programs on each listening socket, after the host's firewall. They do not always
  * run in pairs, so the first only reads the counts and the second takes the places.
  */
-#include "judge.h"
-#include "report.h"
-#include "sighting.h"
+#include "lib/admission.h"
+#include "lib/metadata.h"
+#include "lib/report.h"
 
 #define FILTER_PASS ((int)0xffffffff)
 #define FILTER_DROP 0
 
-struct knock {
+struct headers {
     union ip_header ip;
     struct tuple tuple;
     struct tcp_header tcp;
@@ -24,29 +24,30 @@ ALWAYS_INLINE bool read_ip_header(void *context, union ip_header *ip)
 }
 
 /* Both hooks start their data at the transport header. */
-ALWAYS_INLINE bool read_knock(void *context, bool udp, struct knock *knock)
+ALWAYS_INLINE bool parse_headers(void *context, bool udp, struct headers *headers)
 {
-    if (bpf_skb_load_bytes(context, 0, &knock->tcp, udp ? UDP_HEADER_SIZE : sizeof(knock->tcp)) ||
-        !read_ip_header(context, &knock->ip))
+    if (bpf_skb_load_bytes(context, 0, &headers->tcp,
+                           udp ? UDP_HEADER_SIZE : sizeof(headers->tcp)) ||
+        !read_ip_header(context, &headers->ip))
         return false;
-    knock->ipv6 = knock->ip.v4.version_and_words >> 4 == 6;
-    knock->tuple.protocol = udp ? IPPROTO_UDP : IPPROTO_TCP;
-    tuple_set_addresses(&knock->tuple, &knock->ip, knock->ipv6);
-    tuple_set_ports(&knock->tuple, &knock->tcp);
+    headers->ipv6 = headers->ip.v4.version_and_words >> 4 == 6;
+    headers->tuple.protocol = udp ? IPPROTO_UDP : IPPROTO_TCP;
+    tuple_set_addresses(&headers->tuple, &headers->ip, headers->ipv6);
+    tuple_set_ports(&headers->tuple, &headers->tcp);
     /* Unless nftables' socket match asked: then the data is still at the IP header. */
-    return *(const __be32 *)&knock->tcp != knock->ip.v6.first_word ||
-           knock->tcp.seq != *((const __be32 *)&knock->ip + 1);
+    return *(const __be32 *)&headers->tcp != headers->ip.v6.first_word ||
+           headers->tcp.seq != *((const __be32 *)&headers->ip + 1);
 }
 
-ALWAYS_INLINE const struct listener_state *listener_for(const struct knock *knock)
+ALWAYS_INLINE const struct listener_state *listener_for(const struct headers *headers)
 {
-    struct endpoint key = {knock->tuple.local, knock->tuple.local_port,
-                           knock->tuple.protocol == IPPROTO_UDP};
+    struct endpoint key = {headers->tuple.local, headers->tuple.local_port,
+                           headers->tuple.protocol == IPPROTO_UDP};
     const struct listener_state *listener = bpf_map_lookup_elem(&listeners, &key);
 
     if (listener)
         return listener;
-    key.address = knock->ipv6 ? (struct address){{}} : address_from_ipv4(0);
+    key.address = headers->ipv6 ? (struct address){{}} : address_from_ipv4(0);
     return bpf_map_lookup_elem(&listeners, &key);
 }
 
@@ -56,20 +57,21 @@ int penstock_refuse(struct sk_reuseport_md *context);
 int penstock_refuse(struct sk_reuseport_md *context)
 {
     bool udp = context->ip_protocol == IPPROTO_UDP;
-    struct knock knock = {};
+    struct headers headers = {};
 
-    if (!read_knock(context, udp, &knock))
+    if (!parse_headers(context, udp, &headers))
         return SK_PASS;
 
-    const struct listener_state *listener = listener_for(&knock);
+    const struct listener_state *listener = listener_for(&headers);
     struct service_state *service = listener ? entry_at(&services, listener->service) : NULL;
 
     if (!listener || !service)
         return SK_PASS;
-    if (udp || tcp_opens(&knock.tcp)) {
-        enum refusal refusal = judge(listener->service, service, &knock.tuple.remote);
+    if (udp || tcp_opens(&headers.tcp)) {
+        enum refusal refusal = judge(listener->service, service, &headers.tuple.remote);
         const struct flow *flow =
-            refusal == ADMITTED ? NULL : bpf_map_lookup_elem(flows_for(&knock.tuple), &knock.tuple);
+            refusal == ADMITTED ? NULL
+                                : bpf_map_lookup_elem(flows_for(&headers.tuple), &headers.tuple);
 
         if (refusal != ADMITTED && (!flow || flow_has_ended(flow->state))) {
             count_refusal(service, refusal);
@@ -91,44 +93,44 @@ ALWAYS_INLINE int pass_unticketed(struct service_state *service, enum relay_reas
     return FILTER_PASS;
 }
 
-ALWAYS_INLINE void describe_arrival(struct __sk_buff *skb, const struct knock *knock,
-                                    const struct listener_state *listener,
-                                    enum relay_reason relay_reason, struct arrival *arrival)
+ALWAYS_INLINE void fill_arrival(struct __sk_buff *skb, const struct headers *headers,
+                                const struct listener_state *listener,
+                                enum relay_reason relay_reason, struct arrival *arrival)
 {
-    const struct sighting *sighting = sighting_find(&knock->tuple, knock->tcp.seq);
-    __u64 size = tcp_header_size(&knock->tcp);
+    const struct syn_metadata *metadata = syn_metadata_find(&headers->tuple, headers->tcp.seq);
+    __u64 size = tcp_header_size(&headers->tcp);
 
     arrival->service = listener->service;
     arrival->heavy = listener->heavy;
     arrival->cpu = bpf_get_smp_processor_id();
     arrival->time_ns = bpf_ktime_get_ns();
     arrival->relay_reason = relay_reason != NO_RELAY_REASON ? relay_reason
-                            : sighting                      ? sighting->relay_reason
+                            : metadata                      ? metadata->relay_reason
                                                             : RELAY_REASON_INDIRECT;
     barrier_var(size); /* Or clang checks the unscaled field, and the verifier loses the bound. */
-    if (!sighting || size < sizeof(knock->tcp))
+    if (!metadata || size < sizeof(headers->tcp))
         return;
     bpf_skb_load_bytes(skb, 0, &arrival->syn, size);
-    arrival->syn.ip_first_word = knock->ip.v6.first_word;
-    arrival->syn.ttl = knock->ipv6 ? knock->ip.v6.hop_limit : knock->ip.v4.ttl;
-    arrival->syn.ifindex = sighting->ifindex;
-    __builtin_memcpy(arrival->syn.macs, sighting->macs, sizeof(sighting->macs));
+    arrival->syn.ip_first_word = headers->ip.v6.first_word;
+    arrival->syn.ttl = headers->ipv6 ? headers->ip.v6.hop_limit : headers->ip.v4.ttl;
+    arrival->syn.ifindex = metadata->ifindex;
+    __builtin_memcpy(arrival->syn.macs, metadata->macs, sizeof(metadata->macs));
 }
 
 /* The ticket goes in first: of two copies of one SYN, only one can go on to take a place. */
-ALWAYS_INLINE int take_ticket(const struct knock *knock, struct service_state *service,
+ALWAYS_INLINE int take_ticket(const struct headers *headers, struct service_state *service,
                               struct conductor_state *all, struct report *report)
 {
     bool held = report->arrival.relay_reason == NO_RELAY_REASON;
     struct flow flow = {.state = held ? FLOW_HELD : FLOW_LISTENER,
                         .generation = report->generation,
                         .service = report->arrival.service,
-                        .isn = bpf_ntohl(knock->tcp.seq)};
+                        .isn = bpf_ntohl(headers->tcp.seq)};
     enum refusal refusal;
 
-    if (bpf_map_update_elem(&flows, &knock->tuple, &flow, BPF_NOEXIST)) {
+    if (bpf_map_update_elem(&flows, &headers->tuple, &flow, BPF_NOEXIST)) {
         bpf_ringbuf_discard(report, BPF_RB_NO_WAKEUP);
-        if (bpf_map_lookup_elem(&flows, &knock->tuple))
+        if (bpf_map_lookup_elem(&flows, &headers->tuple))
             return FILTER_DROP;
         return pass_unticketed(service, RELAY_REASON_TABLE_FULL);
     }
@@ -139,7 +141,7 @@ ALWAYS_INLINE int take_ticket(const struct knock *knock, struct service_state *s
         report_submit(report, WAKE_URGENT);
         return held ? FILTER_DROP : FILTER_PASS;
     }
-    bpf_map_delete_elem(&flows, &knock->tuple);
+    bpf_map_delete_elem(&flows, &headers->tuple);
     if (take == TAKE_CONTENDED || !held) {
         bpf_ringbuf_discard(report, BPF_RB_NO_WAKEUP);
         return pass_unticketed(service, RELAY_REASON_RING_FULL);
@@ -150,9 +152,9 @@ ALWAYS_INLINE int take_ticket(const struct knock *knock, struct service_state *s
     return FILTER_DROP;
 }
 
-ALWAYS_INLINE int admit(struct __sk_buff *skb, const struct knock *knock)
+ALWAYS_INLINE int admit(struct __sk_buff *skb, const struct headers *headers)
 {
-    const struct listener_state *listener = listener_for(knock);
+    const struct listener_state *listener = listener_for(headers);
     struct service_state *service = listener ? entry_at(&services, listener->service) : NULL;
     struct conductor_state *all = entry_at(&conductor, 0);
 
@@ -167,13 +169,13 @@ ALWAYS_INLINE int admit(struct __sk_buff *skb, const struct knock *knock)
     /* Half of the ring is kept for closes, which free what arrivals need. */
     struct report *report =
         ring_backlog() < RING_SIZE / 2
-            ? report_begin(REPORT_ARRIVAL, &knock->tuple, 0, bpf_get_prandom_u32())
+            ? report_begin(REPORT_ARRIVAL, &headers->tuple, 0, bpf_get_prandom_u32())
             : NULL;
 
     if (!report)
         return pass_unticketed(service, RELAY_REASON_RING_FULL);
-    describe_arrival(skb, knock, listener, relay_reason, &report->arrival);
-    return take_ticket(knock, service, all, report);
+    fill_arrival(skb, headers, listener, relay_reason, &report->arrival);
+    return take_ticket(headers, service, all, report);
 }
 
 SEC("socket")
@@ -181,17 +183,17 @@ int penstock_admit(struct __sk_buff *skb);
 int penstock_admit(struct __sk_buff *skb)
 {
     const struct bpf_sock *socket = skb->sk;
-    struct knock knock;
+    struct headers headers;
 
     /* Accepted sockets inherit this filter. */
-    if (!socket || socket->state != BPF_TCP_LISTEN || !read_knock(skb, false, &knock))
+    if (!socket || socket->state != BPF_TCP_LISTEN || !parse_headers(skb, false, &headers))
         return FILTER_PASS;
 
-    const struct flow *flow = bpf_map_lookup_elem(&flows, &knock.tuple);
+    const struct flow *flow = bpf_map_lookup_elem(&flows, &headers.tuple);
 
     /* The listener would reset a client whose packet, for a flow of ours, slipped past tc. */
     if (flow)
         return flow->state == FLOW_LISTENER || flow_has_ended(flow->state) ? FILTER_PASS
                                                                            : FILTER_DROP;
-    return tcp_opens(&knock.tcp) ? admit(skb, &knock) : FILTER_PASS;
+    return tcp_opens(&headers.tcp) ? admit(skb, &headers) : FILTER_PASS;
 }

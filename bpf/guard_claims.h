@@ -8,7 +8,7 @@
 #pragma once
 
 #include "guard_places.h"
-#include "packet.h"
+#include "lib/parse.h"
 
 #define CLAIM_DOUBTFUL_NS (NS_PER_MS / 5)
 #define CLAIM_EXPIRED_NS (1000 * NS_PER_MS)

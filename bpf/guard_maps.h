@@ -3,7 +3,7 @@
 
 #include <penstock/guard.h>
 
-#include "maps.h"
+#include "lib/maps.h"
 
 #define RECENT_REFUSALS 16384
 #define RESETS_SIZE (1 << 20)

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "guard_maps.h"
-#include "judge.h"
+#include "lib/admission.h"
 
 #define GUARD_STEP count_step(1, 1)
 

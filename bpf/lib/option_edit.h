@@ -1,7 +1,7 @@
-/* Edits to TCP options. */
+/* Edits to a forwarded segment's TCP options. */
 #pragma once
 
-#include "rewrite.h"
+#include "lib/nat.h"
 
 #define OPTIONS_SIZE_MAX (TCP_HEADER_MAX - sizeof(struct tcp_header))
 #define MSS_OPTION_SIZE 4

@@ -1,7 +1,7 @@
 /* Address and port translation. The checksum helpers know what offloads have left undone. */
 #pragma once
 
-#include "packet.h"
+#include "lib/parse.h"
 
 #define TCP_CHECKSUM_OFFSET __builtin_offsetof(struct tcp_header, checksum)
 #define UDP_CHECKSUM_OFFSET 6

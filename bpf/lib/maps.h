@@ -34,30 +34,14 @@
 
 #define SIZED_BY_DAEMON 1
 #define RING_SIZE (4 << 20)
-#define SIGHTINGS 64
 #define FRAGMENTED_PACKETS 1024
 
-/* A SYN as tc saw it, for the gate, which runs a moment later on the same CPU. */
-struct sighting {
-    struct tuple tuple;
-    __be32 isn;
-    __u32 ifindex;
-    __u8 macs[MAC_PAIR_SIZE];
-    enum relay_reason relay_reason;
-};
-
-/* A driver may pass a batch of packets through tc before the first of them reaches the gate. */
-struct recent_syns {
-    __u64 count;
-    struct sighting at[SIGHTINGS];
-};
-
 /* Where a datagram's fragments go. Without a hop, to the host. */
-struct trail {
+struct datagram_route {
     struct tuple to;
     __u32 hop;
     __u32 fragment_id;
-    __u32 left_at;
+    __u32 saved_at;
     __u32 out_of_order;
 };
 
@@ -79,9 +63,8 @@ MAP(listeners, HASH, struct endpoint, struct listener_state, SOCKETS_MAX, BPF_F_
 MAP(sockets, REUSEPORT_SOCKARRAY, __u32, __u64, SOCKETS_MAX, 0);
 MAP(access_rules, LPM_TRIE, struct access_key, enum access_verdict, ACCESS_RULES_MAX,
     BPF_F_NO_PREALLOC);
-MAP(sightings, PERCPU_ARRAY, __u32, struct recent_syns, 1, 0);
 /* These keys have the fragments' identification in place of the ports. */
-MAP(trails, LRU_HASH, struct tuple, struct trail, FRAGMENTED_PACKETS, 0);
+MAP(trails, LRU_HASH, struct tuple, struct datagram_route, FRAGMENTED_PACKETS, 0);
 MAP(fragments, LRU_HASH, struct tuple, struct tcp_header, FRAGMENTED_PACKETS, 0);
 
 struct {

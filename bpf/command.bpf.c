@@ -1,12 +1,15 @@
-/* Carries out the daemon's orders. A program runs to its end even if the daemon is killed. */
-#include "session_orders.h"
+/*
+ * The programs that the daemon runs itself, which are attached nowhere. One changes flows, and runs
+ * to its end even if the daemon is killed. The other sends a batch of frames.
+ */
+#include "lib/udp_track.h"
 
 ALWAYS_INLINE enum command_result done_if(bool done)
 {
     return done ? COMMAND_DONE : COMMAND_DECLINED;
 }
 
-ALWAYS_INLINE enum command_result outcome_of(enum take take)
+ALWAYS_INLINE enum command_result result_of(enum take take)
 {
     return take == TAKE_CONTENDED ? COMMAND_NO_ROOM : done_if(take == TAKE_DONE);
 }
@@ -33,6 +36,71 @@ ALWAYS_INLINE void reroute(const struct flow_command *command, struct flow *flow
 {
     flow->client.hop = command->flow.client.hop;
     flow->backend.hop = command->flow.backend.hop;
+}
+
+ALWAYS_INLINE enum command_result enter_session(struct flow_command *command)
+{
+    struct flow *flow = bpf_map_lookup_elem(&sessions, &command->tuple);
+    __u32 service = command->flow.service;
+    __u32 ticket = command->flow.plan.ticket;
+
+    if (flow && !flow_has_ended(READ_ONCE(flow->state))) {
+        command->flow = *flow;
+        return COMMAND_DECLINED;
+    }
+    if (flow)
+        flow_delete_if_ended(flow, &command->tuple);
+    command->flow = (struct flow){.state = FLOW_HELD,
+                                  .generation = command->generation,
+                                  .service = service,
+                                  .plan.ticket = ticket};
+    command->metadata.relay_reason = RELAY_REASON_INDIRECT;
+
+    const struct datagram_metadata *metadata =
+        session_count_earlier(&command->flow, &command->tuple);
+
+    if (metadata)
+        command->metadata = *metadata;
+    return bpf_map_update_elem(&sessions, &command->tuple, &command->flow, BPF_NOEXIST)
+               ? COMMAND_NO_ROOM
+               : COMMAND_DONE;
+}
+
+ALWAYS_INLINE bool carry_datagrams(const struct flow_command *command, struct flow *flow)
+{
+    if (!session_count_requests(flow, command->datagrams))
+        return false;
+    session_record_activity(flow, true, command->flow.client.bytes, command->flow.active);
+    return true;
+}
+
+/* The forwarder takes over the place, and the count toward MaxPerClient if the daemon has one. */
+ALWAYS_INLINE void open_session(const struct flow_command *command, struct flow *flow)
+{
+    struct client_key key = client_key_for(flow->service, &command->tuple.remote);
+    struct count *count =
+        command->flow.marks & MARK_CLIENT_COUNTED ? bpf_map_lookup_elem(&clients, &key) : NULL;
+
+    if (count)
+        count_add(count, count_step(0, 1));
+    flow->marks = MARK_OPENED | (count ? MARK_CLIENT_COUNTED : 0);
+    carry_datagrams(command, flow);
+    flow_own_place(flow, true);
+    flow_move(flow, FLOW_HELD, FLOW_OPEN);
+}
+
+ALWAYS_INLINE bool offload_session(const struct flow_command *command, struct flow *flow)
+{
+    session_count_earlier(flow, &command->tuple);
+
+    __u32 seen = READ_ONCE(flow->passed_up);
+
+    if (command->datagrams == UNLIMITED) {
+        __sync_fetch_and_or(&flow->passed_up, OFFLOADED);
+        return true;
+    }
+    return seen / PASSED_UP_ONE <= command->datagrams &&
+           __sync_val_compare_and_swap(&flow->passed_up, seen, seen | OFFLOADED) == seen;
 }
 
 ALWAYS_INLINE enum command_result launch(const struct flow_command *command, struct flow *flow)
@@ -99,7 +167,7 @@ ALWAYS_INLINE enum command_result change_flow(const struct flow_command *command
     case OP_COUNT_FLOW:
         if (flow->state != FLOW_OPEN)
             return COMMAND_DECLINED;
-        return outcome_of(flow_count_client(flow, &command->tuple, UNLIMITED));
+        return result_of(flow_count_client(flow, &command->tuple, UNLIMITED));
     case OP_CARRY:
         return done_if(flow->state == FLOW_OPEN && carry_datagrams(command, flow));
     case OP_OFFLOAD:
@@ -131,12 +199,12 @@ ALWAYS_INLINE enum command_result change_client(const struct flow_command *comma
         }
         return COMMAND_DONE;
     }
-    return outcome_of(
+    return result_of(
         client_take(command->flow.service, client,
                     command->opcode == OP_TAKE_CLIENT ? service->max_per_client : UNLIMITED, step));
 }
 
-VERIFIED_ONCE(int obey(__u32 index))
+VERIFIED_ONCE(int run_command(__u32 index))
 {
     struct flow_command *command = entry_at(&commands, index);
 
@@ -154,14 +222,14 @@ VERIFIED_ONCE(int obey(__u32 index))
     if (!flow || flow->generation != command->generation)
         return COMMAND_GONE;
 
-    enum command_result outcome = change_flow(command, flow);
+    enum command_result result = change_flow(command, flow);
 
     if (index)
-        return outcome;
+        return result;
     command->flow = *flow;
     /* An entry is reused as soon as it is deleted, which a new SYN may have done meanwhile. */
     return command->flow.generation == command->generation || command->opcode == OP_DROP
-               ? outcome
+               ? result
                : COMMAND_GONE;
 }
 
@@ -173,6 +241,37 @@ int penstock_order(void *context __attribute__((unused)))
 
     for (__u32 index = 1; command && index <= QUEUED_COMMANDS_MAX && index <= command->queued;
          index++)
-        obey(index);
-    return obey(0);
+        run_command(index);
+    return run_command(0);
+}
+
+VERIFIED_ONCE(int send_frame(struct __sk_buff *skb, __u32 index))
+{
+    const struct tx_frame *frame = entry_at(&tx_batch, index);
+
+    if (!frame)
+        return -1;
+
+    /* Linux 6.1 learns nothing from a comparison with 0. */
+    __u64 last = frame->size - 1;
+
+    barrier_var(last);
+    if (last >= sizeof(frame->frame) ||
+        (skb->len != last + 1 && bpf_skb_change_tail(skb, last + 1, 0)) ||
+        bpf_skb_store_bytes(skb, 0, frame->frame, last + 1, 0))
+        return -1;
+    skb->mark = frame->mark;
+    return (int)bpf_clone_redirect(skb, LOOPBACK_IFINDEX, 0);
+}
+
+/* It is attached nowhere. The daemon runs it on a blank frame, with the count in cb[0]. */
+SEC("tc")
+int penstock_post(struct __sk_buff *skb);
+int penstock_post(struct __sk_buff *skb)
+{
+    __u32 count = skb->cb[0];
+
+    for (__u32 index = 0; index < INJECT_BATCH && index < count; index++)
+        send_frame(skb, index);
+    return 0;
 }

@@ -1,7 +1,7 @@
 /* Telling the daemon. */
 #pragma once
 
-#include "maps.h"
+#include "lib/maps.h"
 
 ALWAYS_INLINE __u64 ring_backlog(void)
 {
@@ -16,10 +16,10 @@ ALWAYS_INLINE bool doorbell_claim(struct doorbell *bell)
 
 ALWAYS_INLINE void doorbell_ring(struct doorbell *bell)
 {
-    void *knock = doorbell_claim(bell) ? bpf_ringbuf_reserve(&reports, 1, 0) : NULL;
+    void *empty = doorbell_claim(bell) ? bpf_ringbuf_reserve(&reports, 1, 0) : NULL;
 
-    if (knock)
-        bpf_ringbuf_discard(knock, BPF_RB_FORCE_WAKEUP);
+    if (empty)
+        bpf_ringbuf_discard(empty, BPF_RB_FORCE_WAKEUP);
 }
 
 /* A wake-up costs more than forwarding a whole connection, so it is sent only when asked for. */
@@ -75,4 +75,15 @@ OUT_OF_LINE void report_flow(enum report_kind kind, const struct tuple *client,
     report_submit(report, kind > REPORT_CLOSED           ? WAKE_NEEDLESS
                           : flow->state == FLOW_FINISHED ? WAKE_ALWAYS
                                                          : WAKE_URGENT);
+}
+
+OUT_OF_LINE void report_answer(const struct tuple *back, const struct return_path *path,
+                               const struct answer *answer)
+{
+    struct report *report = report_begin(REPORT_ANSWER, back, path->ticket, path->generation);
+
+    if (!report)
+        return;
+    report->answer = *answer;
+    report_submit(report, WAKE_URGENT);
 }

@@ -6,18 +6,18 @@
 
 #include <penstock/answers.h>
 
-#include "flow.h"
-#include "packet.h"
-#include "report.h"
+#include "lib/flow.h"
+#include "lib/parse.h"
+#include "lib/report.h"
 
 #define WINDOW_MAX (1U << 30)
 #define SEGMENT_MAX 65535
 
-enum fate {
-    FATE_FORWARD,
-    FATE_DROP,
-    FATE_PASS,   /* to the host's stack */
-    FATE_REPORT, /* to the daemon, as an answer */
+enum action {
+    ACTION_FORWARD,
+    ACTION_DROP,
+    ACTION_PASS,   /* to the host's stack */
+    ACTION_REPORT, /* to the daemon, as an answer */
 };
 
 /* A segment in the numbering of the flow's sides. */
@@ -56,7 +56,7 @@ ALWAYS_INLINE void side_heard(struct side *side, const struct packet *packet)
 }
 
 /* Asks the daemon to probe both ends, once until it has done so. */
-ALWAYS_INLINE void flow_doubt(struct flow *flow, const struct tuple *client)
+ALWAYS_INLINE void flow_request_probe(struct flow *flow, const struct tuple *client)
 {
     if (!(__sync_fetch_and_or(&flow->marks, MARK_PROBE_REQUESTED) & MARK_PROBE_REQUESTED))
         report_flow(REPORT_PROBE_REQUEST, client, flow);
@@ -75,7 +75,7 @@ ALWAYS_INLINE void track_reset(struct flow *flow, const struct tuple *client, st
                           segment->from_backend ? FLOW_BACKEND_RESET : FLOW_CLIENT_RESET))
             report_flow(REPORT_CLOSED, client, flow);
     } else if (segment->seq - own->acked <= own->sent - own->acked) {
-        flow_doubt(flow, client);
+        flow_request_probe(flow, client);
     }
 }
 
@@ -126,8 +126,8 @@ ALWAYS_INLINE __u32 track_acknowledgement(struct flow *flow, struct side *other,
 }
 
 /* For a segment with new data, or a FIN. */
-ALWAYS_INLINE void track_turn(const struct packet *packet, struct flow *flow,
-                              const struct tuple *client, bool from_backend, __u32 now)
+ALWAYS_INLINE void track_answer_time(const struct packet *packet, struct flow *flow,
+                                     const struct tuple *client, bool from_backend, __u32 now)
 {
     __s32 waited = (__s32)(now - flow->active);
     bool answers = from_backend && flow->client_spoke_last && packet_payload_size(packet);
@@ -139,9 +139,9 @@ ALWAYS_INLINE void track_turn(const struct packet *packet, struct flow *flow,
         report_flow(REPORT_SLOW_ANSWER, client, flow);
 }
 
-ALWAYS_INLINE enum fate track_live(struct __sk_buff *skb, const struct packet *packet,
-                                   struct flow *flow, const struct tuple *client,
-                                   const struct segment *segment)
+ALWAYS_INLINE enum action track_live(struct __sk_buff *skb, const struct packet *packet,
+                                     struct flow *flow, const struct tuple *client,
+                                     const struct segment *segment)
 {
     struct side *own = segment->from_backend ? &flow->backend : &flow->client;
     struct side *other = segment->from_backend ? &flow->client : &flow->backend;
@@ -150,13 +150,13 @@ ALWAYS_INLINE enum fate track_live(struct __sk_buff *skb, const struct packet *p
         bool withheld = !segment->from_backend && flow_only_client_closed(flow);
 
         track_reset(flow, client, own, segment);
-        return withheld ? FATE_DROP : FATE_FORWARD;
+        return withheld ? ACTION_DROP : ACTION_FORWARD;
     }
     if (!(segment->flags & FLAG_ACK))
-        return FATE_DROP;
+        return ACTION_DROP;
     side_heard(own, packet);
     if (segment->end != segment->seq && serial_after(segment->end, own->sent))
-        track_turn(packet, flow, client, segment->from_backend, own->heard);
+        track_answer_time(packet, flow, client, segment->from_backend, own->heard);
     if (track_sequence(flow, own, segment, packet->fragment == WHOLE)) {
         if (!segment->from_backend)
             flow->fin_timestamp = bpf_ntohl(packet_timestamps(skb, packet).value);
@@ -171,7 +171,7 @@ ALWAYS_INLINE enum fate track_live(struct __sk_buff *skb, const struct packet *p
         report_flow(REPORT_CLOSED, client, flow);
     else if (marks && !(marks & MARK_FIN_SEEN))
         report_flow(REPORT_HALF_CLOSED, client, flow);
-    return FATE_FORWARD;
+    return ACTION_FORWARD;
 }
 
 /* The client's ACK proves its address. Until it is forwarded, the backend has accepted nothing. */
@@ -190,36 +190,36 @@ OUT_OF_LINE bool complete_handshake(struct flow *flow, const struct tuple *clien
     return READ_ONCE(flow->state) == FLOW_OPEN;
 }
 
-ALWAYS_INLINE enum fate track_client_syn(const struct packet *packet, struct flow *flow,
-                                         enum flow_state state)
+ALWAYS_INLINE enum action track_client_syn(const struct packet *packet, struct flow *flow,
+                                           enum flow_state state)
 {
     bool repeated = bpf_ntohl(packet->tcp.seq) == flow->isn;
 
     if (!tcp_opens(&packet->tcp))
-        return FATE_DROP;
+        return ACTION_DROP;
     if (flow_has_ended(state)) {
         if (repeated)
-            return FATE_DROP;
+            return ACTION_DROP;
 
         struct tuple key = packet->tuple; /* VERIFIED_ONCE's argument cannot be a key. */
 
         flow_delete_if_ended(flow, &key);
-        return FATE_PASS;
+        return ACTION_PASS;
     }
     /* The gate drops it. If the daemon has died, the stack refuses it instead. */
     if (!flow_is_live(state)) {
         const struct service_state *service = entry_at(&services, flow->service);
 
-        return service && service->draining ? FATE_DROP : FATE_PASS;
+        return service && service->draining ? ACTION_DROP : ACTION_PASS;
     }
     /* A new SYN is never forwarded on an old admission. If the client really has started again,
      * it answers the daemon's probe with a reset, and its next SYN is admitted. */
     if (!repeated)
-        flow_doubt(flow, &packet->tuple);
+        flow_request_probe(flow, &packet->tuple);
     return state == FLOW_ANSWERED && repeated && packet_payload_size(packet) == 0 &&
                    packet->fragment == WHOLE
-               ? FATE_FORWARD
-               : FATE_DROP;
+               ? ACTION_FORWARD
+               : ACTION_DROP;
 }
 
 /* The source port of an ended flow may belong to another client by now. */
@@ -230,8 +230,8 @@ ALWAYS_INLINE bool flow_keeps_its_port(const struct flow *flow)
     return path && path->generation == flow->generation;
 }
 
-ALWAYS_INLINE enum fate track_client(struct __sk_buff *skb, const struct packet *packet,
-                                     struct flow *flow)
+ALWAYS_INLINE enum action track_client(struct __sk_buff *skb, const struct packet *packet,
+                                       struct flow *flow)
 {
     enum flow_state state = READ_ONCE(flow->state);
     struct segment segment = segment_of(packet, flow, true);
@@ -239,64 +239,64 @@ ALWAYS_INLINE enum fate track_client(struct __sk_buff *skb, const struct packet 
     if (state == FLOW_LISTENER || state == FLOW_DELETED) {
         if (state == FLOW_LISTENER && segment.flags & FLAG_RST && segment.seq == flow->isn + 1)
             report_flow(REPORT_GAVE_UP, &packet->tuple, flow);
-        return FATE_PASS;
+        return ACTION_PASS;
     }
     if (segment.flags & FLAG_SYN)
         return track_client_syn(packet, flow, state);
     if (flow_has_ended(state)) {
         if (segment.flags & FLAG_RST && flow_only_client_closed(flow))
-            return FATE_DROP;
+            return ACTION_DROP;
 
         /* Without MARK_OPENED, this ACK could complete a handshake that nobody counts. */
         bool harmless = flow->marks & MARK_OPENED || segment.flags & FLAG_RST;
 
-        return harmless && flow_keeps_its_port(flow) ? FATE_FORWARD : FATE_PASS;
+        return harmless && flow_keeps_its_port(flow) ? ACTION_FORWARD : ACTION_PASS;
     }
     if (!flow_is_live(state))
-        return FATE_DROP;
+        return ACTION_DROP;
     if (state == FLOW_ANSWERED && !(segment.flags & FLAG_RST) &&
         (!(segment.flags & FLAG_ACK) || segment.ack != flow->backend.next ||
          !complete_handshake(flow, &packet->tuple)))
-        return FATE_DROP;
+        return ACTION_DROP;
     /* The CPU that opened it may be held up before its mark, which an ending must not lack. */
     if (state == FLOW_OPEN && !(READ_ONCE(flow->marks) & MARK_OPENED))
         __sync_fetch_and_or(&flow->marks, MARK_OPENED);
     return track_live(skb, packet, flow, &packet->tuple, &segment);
 }
 
-ALWAYS_INLINE enum fate track_first_answer(const struct packet *packet, struct flow *flow,
-                                           const struct segment *segment)
+ALWAYS_INLINE enum action track_first_answer(const struct packet *packet, struct flow *flow,
+                                             const struct segment *segment)
 {
     if (!(segment->flags & FLAG_SYN))
-        return FATE_REPORT;
+        return ACTION_REPORT;
     if (segment->ack != flow->isn + 1)
-        return FATE_DROP;
+        return ACTION_DROP;
     side_begin(&flow->client, flow->isn);
     flow->client.acked = segment->ack;
     side_begin(&flow->backend, segment->seq);
     side_heard(&flow->backend, packet);
     flow->active = flow->client.heard = flow->backend.heard;
     if (!flow_move(flow, FLOW_CONNECTING, FLOW_ANSWERED))
-        return FATE_DROP;
+        return ACTION_DROP;
     flow_own_place(flow, true);
-    return FATE_FORWARD;
+    return ACTION_FORWARD;
 }
 
-ALWAYS_INLINE enum fate track_backend(struct __sk_buff *skb, const struct packet *packet,
-                                      struct flow *flow, const struct tuple *client)
+ALWAYS_INLINE enum action track_backend(struct __sk_buff *skb, const struct packet *packet,
+                                        struct flow *flow, const struct tuple *client)
 {
     enum flow_state state = READ_ONCE(flow->state);
     struct segment segment = segment_of(packet, flow, false);
 
     if (segment.flags & FLAG_SYN && (segment.flags & (FLAG_ACK | FLAG_RST | FLAG_FIN)) != FLAG_ACK)
-        return FATE_DROP;
+        return ACTION_DROP;
     if (state == FLOW_CONNECTING)
         return track_first_answer(packet, flow, &segment);
     if (state == FLOW_FINISHED || state == FLOW_BACKEND_RESET)
-        return FATE_FORWARD;
+        return ACTION_FORWARD;
     if (!flow_is_live(state))
-        return FATE_REPORT;
+        return ACTION_REPORT;
     if (segment.flags & FLAG_SYN)
-        return segment.seq + 1 == flow->backend.next ? FATE_FORWARD : FATE_DROP;
+        return segment.seq + 1 == flow->backend.next ? ACTION_FORWARD : ACTION_DROP;
     return track_live(skb, packet, flow, client, &segment);
 }

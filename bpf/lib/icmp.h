@@ -1,9 +1,10 @@
-/* ICMP errors about a flow quote the translated packet, and go to the end that sent it. */
+/* An ICMP error about a flow quotes a translated packet. It goes to the end that sent that one. */
 #pragma once
 
-#include "flow.h"
-#include "match.h"
-#include "rewrite.h"
+#include "lib/flow.h"
+#include "lib/nat.h"
+#include "lib/redirect.h"
+#include "lib/report.h"
 
 #define ICMP_UNREACHABLE 3
 #define ICMP_NEEDS_FRAGMENTATION 4 /* a code of the above */
@@ -127,5 +128,5 @@ VERIFIED_ONCE(int forward_icmp(struct __sk_buff *skb, struct packet *outer))
         report_flow(REPORT_CLOSED, to, flow);
     if (!rewrite_error(skb, outer, quoted, to, match.path && flow->plan.flips & FLIP_SEQUENCE))
         return TC_ACT_SHOT;
-    return deliver(skb, outer, match.path ? flow->client.hop : flow->backend.hop, &to->remote);
+    return redirect(skb, outer, match.path ? flow->client.hop : flow->backend.hop, &to->remote);
 }

@@ -7,7 +7,7 @@
 #include <linux/ip.h>
 #include <linux/ipv6.h>
 
-#include "maps.h"
+#include "lib/maps.h"
 
 #define FAMILY_IPV4 2
 #define FAMILY_IPV6 10

@@ -5,8 +5,8 @@
  */
 #pragma once
 
-#include "packet.h"
-#include "report.h"
+#include "lib/parse.h"
+#include "lib/report.h"
 
 #define ETHERTYPE_OFFSET __builtin_offsetof(struct ethhdr, h_proto)
 
