@@ -13,7 +13,6 @@
 #include "base/bpffs.h"
 #include "base/log.h"
 #include "base/memory.h"
-#include "guard/pins.h"
 
 #define WALK_BATCH 4096
 
@@ -51,12 +50,18 @@ int pins_remove(const struct instance *instance)
 
     if (!directory)
         return -errno;
-    guard_pins_detach(instance, NULL);
     /* First, so that what an interruption leaves is not taken for state. */
     unlinkat(dirfd(directory), "conductor", 0);
-    for (const struct dirent *entry = readdir(directory); entry; entry = readdir(directory))
-        if (entry->d_type != DT_DIR)
-            unlinkat(dirfd(directory), entry->d_name, 0);
+    for (const struct dirent *entry = readdir(directory); entry; entry = readdir(directory)) {
+        if (entry->d_type == DT_DIR)
+            continue;
+
+        AUTO_CLOSE int fd = pins_open(instance, entry->d_name);
+
+        /* Unpinning alone detaches a link only some time later. This fails for other objects. */
+        bpf_link_detach(fd);
+        unlinkat(dirfd(directory), entry->d_name, 0);
+    }
     closedir(directory);
     return rmdir(instance->pin_directory) ? -errno : 0;
 }

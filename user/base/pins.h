@@ -9,7 +9,7 @@
 int pins_prepare(const struct instance *instance);
 /* Returns a descriptor or -errno. */
 int pins_open(const struct instance *instance, const char *name);
-/* Removes everything, of any format. */
+/* Detaches the links and removes everything, of any format. */
 int pins_remove(const struct instance *instance);
 
 /* Returns -ENOENT if nothing usable is pinned. */

@@ -7,10 +7,10 @@
 #include "core/capacity.h"
 #include "core/closing.h"
 #include "core/flow_watch.h"
+#include "core/guarding.h"
 #include "core/kernel_lane.h"
 #include "core/ticket.h"
 #include "core/udp_relayed.h"
-#include "guard/listing.h"
 
 #define TICKETS_PER_PAGE 16384
 #define ID_TICKET_BITS 28
@@ -144,7 +144,7 @@ void connections_list(struct conductor *conductor, const struct connection_query
     uint64_t end = MIN((uint64_t)page->cursor + TICKETS_PER_PAGE, capacity);
 
     if (page->cursor & GUARD_CURSOR) {
-        guards_list(conductor->guards, query, page);
+        guarding_list(conductor->guards, query, page);
         return;
     }
     for (page->count = 0; page->cursor < end && page->count < CONNECTION_PAGE_SIZE;) {
@@ -155,7 +155,7 @@ void connections_list(struct conductor *conductor, const struct connection_query
         doze_if_settled(conductor, page->cursor++);
     }
     if (page->cursor >= capacity)
-        page->cursor = conductor->guards && !query->backend ? GUARD_CURSOR : 0;
+        page->cursor = guards_are_loaded(conductor->guards) && !query->backend ? GUARD_CURSOR : 0;
 }
 
 void connections_cut(struct ticket *ticket, enum ending ending)

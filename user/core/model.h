@@ -311,7 +311,7 @@ struct conductor {
     struct tickets tickets;
     struct sessions sessions;
     struct opening *handshakes; /* by the client's tuple */
-    struct guards *guards;      /* NULL where there is none */
+    struct guards *guards;
     struct sweep sweep;
     struct errand errand;
     struct event_queue event_queue;

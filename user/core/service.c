@@ -163,7 +163,7 @@ void service_publish(struct service *service)
     service->counts_clients = config->max_per_client != UNLIMITED;
     if (starts_counting && (service->sched.running || service->openings))
         client_limit_count_open(service);
-    guards_publish(service, starts_counting);
+    guards_publish(service->conductor->guards, service->index, config, starts_counting);
     DL_FOREACH(service->openings, opening) {
         if (opening->ticket->phase == PHASE_HELD || opening->ticket->phase == PHASE_WAITING)
             admission_wait(opening->ticket);

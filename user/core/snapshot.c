@@ -7,9 +7,9 @@
 #include "core/conductor.h"
 #include "core/fleet_shares.h"
 #include "core/flow_watch.h"
+#include "core/guarding.h"
 #include "core/path.h"
 #include "core/ticket.h"
-#include "guard/guards.h"
 #include "health/fitness.h"
 
 #define PATH_COST_US 15
@@ -112,7 +112,7 @@ static void view_service(struct service *service, struct service_view *view)
                            : UNLIMITED,
         .total_stranded = service->share.total.stranded,
         .backends = must_calloc(HASH_COUNT(service->roster), sizeof(*view->backends))};
-    guards_describe(service, view);
+    guarding_describe(service->conductor->guards, service->index, service->config, view);
     for (int i = 0; i < REFUSAL_COUNT; i++)
         view->refused[i] = READ_ONCE(service->state->refused[i]);
     for (size_t i = 0; i < service->backend_count; i++)

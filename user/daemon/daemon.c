@@ -215,7 +215,7 @@ static void take_over(struct daemon *daemon, int predecessor)
 
     error = error ? error : resources_load(&daemon->conductor, control->config, true);
     if (!error)
-        guards_preload(&daemon->conductor);
+        guards_preload(daemon->conductor.guards);
     error = error ? error : receive_state(daemon, predecessor, &sockets);
     if (!error)
         overrides_restore(&control->overrides, control->config);

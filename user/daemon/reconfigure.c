@@ -6,11 +6,11 @@
 #include "core/backend.h"
 #include "core/backend_set.h"
 #include "core/conductor.h"
+#include "core/guarding.h"
 #include "core/listeners.h"
 #include "core/path.h"
 #include "core/reserves.h"
 #include "core/service.h"
-#include "guard/guards.h"
 #include "net/route.h"
 
 static bool is_local(const struct address *address)
@@ -53,9 +53,12 @@ char *reconfigure_prepare(struct conductor *conductor, const struct config *conf
             return fault;
     }
 
-    char *fault = guards_prepare(conductor, config);
+    char *fault = guards_prepare(conductor->guards, config);
 
-    return fault ? fault : listeners_prepare(conductor, config, drained);
+    fault = fault ? fault : listeners_prepare(conductor, config, drained);
+    if (fault)
+        guards_cancel(conductor->guards);
+    return fault;
 }
 
 /* Each service is matched at most once. */
@@ -102,8 +105,12 @@ static void match_by_address(const struct conductor *conductor, const struct con
             if (listener)
                 match(matching, i, listener->service);
         }
-        for (size_t j = 0; j < config->services[i].guard_count; j++)
-            match(matching, i, guards_find(conductor, &config->services[i].guards[j]));
+        for (size_t j = 0; j < config->services[i].guard_count; j++) {
+            uint32_t index = guards_find(conductor->guards, &config->services[i].guards[j]);
+
+            if (index < NOT_GUARDED)
+                match(matching, i, conductor->service_at[index]);
+        }
     }
 }
 
@@ -160,7 +167,9 @@ char *reconfigure_apply(struct conductor *conductor, struct config *config,
         access_plan_apply(plan, i, service->state);
         conductor_breathe(conductor, service->backend_count * BACKEND_COST_US);
     }
-    guards_commit(conductor);
+    if (guarding_needs_devices(config))
+        topology_wake(&conductor->topology);
+    guarding_commit(conductor);
     reserves_publish(conductor);
 
     char *fault = listeners_commit(conductor);

@@ -7,6 +7,7 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/pins.h"
+#include "core/guarding.h"
 #include "core/listeners.h"
 #include "core/relay_lane.h"
 #include "core/reports.h"
@@ -14,7 +15,7 @@
 #include "core/sweep.h"
 #include "core/ticket.h"
 #include "core/unload.h"
-#include "guard/guards.h"
+#include "guard/pins.h"
 #include "relay/udp_socket.h"
 
 /* Maps, programs, netlink and the like; then control clients and port blocks; then pipes. */
@@ -93,6 +94,7 @@ int resources_load(struct conductor *conductor, const struct config *config, boo
         log_line("every connection goes by relay: %s", conductor->programs.unavailable);
         conductor->state = must_calloc(1, sizeof(*conductor->state));
         conductor->service_states = must_calloc(SERVICES_MAX, sizeof(struct service_state));
+        guarding_open(conductor);
         return 0;
     }
     if (error)
@@ -100,6 +102,7 @@ int resources_load(struct conductor *conductor, const struct config *config, boo
     conductor->ebpf = true;
     conductor->state = conductor->programs.conductor;
     conductor->service_states = conductor->programs.services;
+    guarding_open(conductor);
     error = reports_open(conductor);
     error = error ? error : perch_open(conductor);
     error = error ? error : conntrack_open(&conductor->conntrack);
@@ -144,13 +147,14 @@ void resources_engage(struct conductor *conductor, const struct config *config)
         log_line("every connection goes by relay: no source port is free. SourcePorts needs some "
                  "that no other instance has, and that are outside ip_local_port_range or in "
                  "ip_local_reserved_ports");
-    if (!guards_are_alone(conductor, config))
+    if (guarding_needs_devices(config) || conductor->tickets.count ||
+        guard_pins_count_others(conductor->instance))
         topology_wake(&conductor->topology);
 }
 
 void resources_release_connections(struct conductor *conductor)
 {
-    guards_close(conductor);
+    guarding_close(conductor);
     listeners_close(conductor);
     tickets_free(conductor);
     services_reap(conductor, true);

@@ -1,107 +1,100 @@
-#include "guard/addresses.h"
-
+/* Which guard an address belongs to, here and in the kernel. */
 #include <bpf/bpf.h>
+#include <stdlib.h>
+#include <string.h>
 #include <sys/param.h>
 
 #include "base/memory.h"
 #include "base/pins.h"
+#include "guard/state.h"
 
 static int compare_endpoints(const void *a, const void *b)
 {
     return memcmp(a, b, sizeof(struct endpoint));
 }
 
-static const struct guarded_address *find_exactly(const struct guarded_addresses *addresses,
+static const struct guarded_address *find_exactly(const struct guards *guards,
                                                   const struct endpoint *endpoint)
 {
-    return addresses->count ? bsearch(endpoint, addresses->at, addresses->count,
-                                      sizeof(*addresses->at), compare_endpoints)
-                            : NULL;
+    return guards->address_count ? bsearch(endpoint, guards->addresses, guards->address_count,
+                                           sizeof(*guards->addresses), compare_endpoints)
+                                 : NULL;
 }
 
-uint32_t guarded_addresses_find(const struct guarded_addresses *addresses,
-                                const struct endpoint *local)
+uint32_t addresses_match(const struct guards *guards, const struct endpoint *local)
 {
     __be32 family = address_is_ipv4(&local->address) ? IPV4_MAPPED_WORD : 0;
     struct endpoint wildcard = {.address = {{0, 0, family, 0}}, .port = local->port};
-    const struct guarded_address *found = find_exactly(addresses, local);
+    const struct guarded_address *found =
+        find_exactly(guards, local) ?: find_exactly(guards, &wildcard);
 
-    found = found ? found : find_exactly(addresses, &wildcard);
     return found ? found->service : NOT_GUARDED;
 }
 
-uint32_t guarded_addresses_ask_kernel(const struct guard_programs *programs,
-                                      const struct listen_config *address)
+uint32_t guards_find(const struct guards *guards, const struct listen_config *address)
 {
     uint32_t index;
 
-    return bpf_map_lookup_elem(programs->map.addresses, &address->endpoint, &index) ? NOT_GUARDED
-                                                                                    : index;
+    if (!guards_are_loaded(guards) ||
+        bpf_map_lookup_elem(guards->programs.map.addresses, &address->endpoint, &index))
+        return NOT_GUARDED;
+    return index;
 }
 
-static void add(struct guarded_addresses *addresses, struct endpoint endpoint, uint32_t service)
+static void add(struct guards *guards, struct endpoint endpoint, uint32_t service)
 {
-    addresses->at[addresses->count++] = (struct guarded_address){endpoint, service};
-    addresses->ports.low = MIN(addresses->ports.low, ntohs(endpoint.port));
-    addresses->ports.high = MAX(addresses->ports.high, ntohs(endpoint.port));
+    guards->addresses[guards->address_count++] = (struct guarded_address){endpoint, service};
+    guards->ports.low = MIN(guards->ports.low, ntohs(endpoint.port));
+    guards->ports.high = MAX(guards->ports.high, ntohs(endpoint.port));
 }
 
-static void collect(struct guarded_addresses *addresses, const struct conductor *conductor)
+static void collect(struct guards *guards, const struct config *config, const uint32_t *indexes)
 {
-    const struct config *config = conductor->config;
     size_t most = 1;
 
     for (size_t i = 0; i < config->service_count; i++)
         most += 2 * config->services[i].guard_count;
-    *addresses = (struct guarded_addresses){
-        .at = must_resize(addresses->at, most, sizeof(*addresses->at)), .ports.low = UINT16_MAX};
+    guards->addresses = must_resize(guards->addresses, most, sizeof(*guards->addresses));
+    guards->address_count = 0;
+    guards->ports = (struct port_range){.low = UINT16_MAX};
     for (size_t i = 0; i < config->service_count; i++) {
         for (size_t j = 0; j < config->services[i].guard_count; j++) {
             const struct listen_config *guard = &config->services[i].guards[j];
-            uint32_t service = conductor->services[i]->index;
 
-            add(addresses, guard->endpoint, service);
+            add(guards, guard->endpoint, indexes[i]);
             if (guard->both_families)
-                add(addresses, (struct endpoint){.port = guard->endpoint.port}, service);
+                add(guards, (struct endpoint){.port = guard->endpoint.port}, indexes[i]);
         }
     }
-    qsort(addresses->at, addresses->count, sizeof(*addresses->at), compare_endpoints);
+    qsort(guards->addresses, guards->address_count, sizeof(*guards->addresses), compare_endpoints);
 }
 
-static void set_wildcard(const struct guard_programs *programs, const struct endpoint *endpoint,
-                         uint16_t value)
+static void set_wildcard(struct guard_host *host, const struct endpoint *endpoint, uint16_t value)
 {
     if (address_is_any(&endpoint->address))
-        WRITE_ONCE(
-            programs->host->wildcards[ntohs(endpoint->port)][address_is_ipv4(&endpoint->address)],
-            value);
+        WRITE_ONCE(host->wildcards[ntohs(endpoint->port)][address_is_ipv4(&endpoint->address)],
+                   value);
 }
 
-struct pruning {
-    const struct guarded_addresses *wanted;
-    const struct guard_programs *programs;
-};
-
-static void prune(void *context, const void *endpoint, const void *)
+static void delete_if_unwanted(void *context, const void *endpoint, const void *)
 {
-    const struct pruning *pruning = context;
+    const struct guards *guards = context;
 
-    if (find_exactly(pruning->wanted, endpoint))
+    if (find_exactly(guards, endpoint))
         return;
-    set_wildcard(pruning->programs, endpoint, 0);
-    bpf_map_delete_elem(pruning->programs->map.addresses, endpoint);
+    set_wildcard(guards->programs.host, endpoint, 0);
+    bpf_map_delete_elem(guards->programs.map.addresses, endpoint);
 }
 
-int guarded_addresses_publish(struct guarded_addresses *addresses,
-                              const struct guard_programs *programs,
-                              const struct conductor *conductor)
+int addresses_publish(struct guards *guards, const struct config *config, const uint32_t *indexes)
 {
+    const struct guard_programs *programs = &guards->programs;
     AUTO_FREE uint8_t *ports = must_calloc(PORT_COUNT, 1);
-    int error = 0;
+    int error;
 
-    collect(addresses, conductor);
-    for (size_t i = 0; !error && i < addresses->count; i++) {
-        const struct guarded_address *each = &addresses->at[i];
+    collect(guards, config, indexes);
+    for (size_t i = 0; i < guards->address_count; i++) {
+        const struct guarded_address *each = &guards->addresses[i];
         uint16_t port = ntohs(each->endpoint.port);
 
         ports[port] |=
@@ -109,12 +102,11 @@ int guarded_addresses_publish(struct guarded_addresses *addresses,
         programs->host->ports[port] |= ports[port];
         error =
             bpf_map_update_elem(programs->map.addresses, &each->endpoint, &each->service, BPF_ANY);
-        if (!error)
-            set_wildcard(programs, &each->endpoint, each->service + 1);
+        if (error)
+            return error;
+        set_wildcard(programs->host, &each->endpoint, each->service + 1);
     }
-    if (error)
-        return error;
-    error = map_walk(programs->map.addresses, prune, &(struct pruning){addresses, programs});
+    error = map_walk(programs->map.addresses, delete_if_unwanted, guards);
     memcpy(programs->host->ports, ports, PORT_COUNT);
     return error;
 }

@@ -128,7 +128,7 @@ bool cgroups_cover(struct cgroups *cgroups, uint64_t id)
         return known->covered;
     for (size_t i = 0; !found && i < cgroups->count; i++)
         found = cgroups->at[i].id == TOP_CGROUP_ID ? 1 : tree_has(cgroups->at[i].path, id);
-    /* In doubt a connection goes on counting, and the next survey asks again. */
+    /* If the tree cannot be read, a connection goes on counting, and the next call asks again. */
     if (found < 0)
         return true;
     if (HASH_COUNT(cgroups->known) == KNOWN_MAX)

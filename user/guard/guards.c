@@ -3,40 +3,55 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
 #include <sys/inotify.h>
 #include <sys/param.h>
 #include <unistd.h>
 
 #include "base/memory.h"
-#include "core/conductor.h"
-#include "core/service.h"
-#include "guard/attachment.h"
 #include "guard/pins.h"
-#include "guard/resets.h"
-#include "guard/survey.h"
+#include "guard/state.h"
+#include "net/netlink.h"
 
 #define TICK_MS 1000
-#define SURVEY_PAUSE_MAX_MS 30000
-/* However many connections there are, surveys take at most this part of the time. */
-#define SURVEY_SHARE 500
+#define WARNING_PAUSE_MS 10000
+#define RECONCILE_PAUSE_MAX_MS 30000
+/* However many connections there are, reconciling takes at most one part in this of the time. */
+#define RECONCILE_TIME_DIVISOR 500
 #define FAST_OPEN_SERVER 2
 
-void guards_complain(struct guards *guards, const char *format, ...)
+__attribute__((format(printf, 3, 0))) static void
+notify(const struct guards *guards, const char *service, const char *format, va_list arguments)
 {
-    struct conductor *conductor = guards->conductor;
-    char text[NOTICE_SIZE];
-    va_list arguments;
+    char text[PATH_MAX];
 
-    if (conductor->loop.now < guards->quiet_until)
-        return;
-    guards->quiet_until = conductor->loop.now + LOG_QUIET_MS;
-    va_start(arguments, format);
     vsnprintf(text, sizeof(text), format, arguments);
-    va_end(arguments);
-    announce(&conductor->event_queue, "guard", "", "%s", text);
+    guards->setup.on_notice(guards->setup.context, service, text);
 }
 
-static void note_fast_open(const struct guards *guards)
+void guards_notify(const struct guards *guards, uint32_t service, const char *format, ...)
+{
+    va_list arguments;
+
+    va_start(arguments, format);
+    notify(guards, guards->setup.services[service].name, format, arguments);
+    va_end(arguments);
+}
+
+void guards_warn(struct guards *guards, const char *format, ...)
+{
+    va_list arguments;
+
+    if (guards->setup.loop->now < guards->quiet_until)
+        return;
+    guards->quiet_until = guards->setup.loop->now + WARNING_PAUSE_MS;
+    va_start(arguments, format);
+    notify(guards, "", format, arguments);
+    va_end(arguments);
+}
+
+static void publish_fast_open(const struct guards *guards)
 {
     AUTO_CLOSE int fd = open("/proc/sys/net/ipv4/tcp_fastopen", O_RDONLY | O_CLOEXEC);
     char text[16] = "";
@@ -45,124 +60,152 @@ static void note_fast_open(const struct guards *guards)
         guards->programs.host->fast_open = strtol(text, NULL, 10) & FAST_OPEN_SERVER;
 }
 
-static void expire_claims(const struct guards *guards, uint64_t now_ns)
+static void expire_pending(const struct guards *guards, uint64_t now_ns)
 {
     guard_programs_run(&guards->programs,
                        (struct guard_command){.opcode = GUARD_EXPIRE_CLAIMS, .now = now_ns});
 }
 
-/* After a change they come soon, since a connection may close just as it is adopted. */
-static void survey(struct guards *guards, bool after_change)
+/* After a change it is repeated soon, since a connection may close just as it is adopted. */
+static void reconcile(struct guards *guards, bool after_change)
 {
+    reconcile_listeners(guards);
+    if (!after_change && guards->setup.loop->now < guards->reconcile_at)
+        return;
+
     uint64_t began = clock_now();
 
-    survey_connections(guards);
-    guards->survey_pause =
-        after_change ? TICK_MS / 2 : MIN(guards->survey_pause * 2, SURVEY_PAUSE_MAX_MS);
-    guards->survey_due =
-        began + MAX(guards->survey_pause, after_change ? 0 : (clock_now() - began) * SURVEY_SHARE);
+    reconcile_connections(guards);
+    guards->reconcile_pause =
+        after_change ? TICK_MS / 2 : MIN(guards->reconcile_pause * 2, RECONCILE_PAUSE_MAX_MS);
+    guards->reconcile_at =
+        began + MAX(guards->reconcile_pause,
+                    after_change ? 0 : (clock_now() - began) * RECONCILE_TIME_DIVISOR);
 }
 
 static void count_clients(struct guards *guards)
 {
     if (guards->clients_uncounted)
-        survey_clients(guards);
-    guards->clients_uncounted = guards->reconfiguring = false;
+        reconcile_clients(guards);
+    guards->clients_uncounted = false;
 }
 
-static void on_creation(evutil_socket_t fd, short, void *context)
+static void on_new_cgroup(evutil_socket_t fd, short, void *context)
 {
     struct guards *guards = context;
     char events[sizeof(struct inotify_event) + PATH_MAX];
 
-    conductor_wake(guards->conductor);
-    if (read(fd, events, sizeof(events)) > 0 && attachment_update(guards)) {
-        survey_listeners(guards);
-        survey(guards, true);
-    }
+    loop_read_clock(guards->setup.loop);
+    if (read(fd, events, sizeof(events)) > 0 && !guards->prepared && attachment_update(guards))
+        reconcile(guards, true);
 }
 
-static void free_guards(struct conductor *conductor)
+/* Leaves the kernel as it is. */
+static void release(struct guards *guards)
 {
-    struct guards *guards = conductor->guards;
-
-    conductor->guards = NULL;
-    timer_set(&conductor->loop, &guards->tick, NEVER);
-    if (guards->creations_event)
-        event_free(guards->creations_event);
-    close_indirect(&guards->creations);
+    timer_set(guards->setup.loop, &guards->tick, NEVER);
+    if (guards->inotify_event)
+        event_free(guards->inotify_event);
+    close_indirect(&guards->inotify);
     resets_close(guards);
     netlink_close(guards->diag);
     cgroups_free(&guards->cgroups);
     guard_programs_close(&guards->programs);
-    free(guards->addresses.at);
-    free(guards);
+    free(guards->addresses);
+    free(guards->services);
+    *guards = (struct guards){.setup = guards->setup};
 }
 
 /* With no address left, every place goes back and nothing stays in the kernel. */
-static void dismantle(struct guards *guards)
+static void unload(struct guards *guards)
 {
-    guard_pins_detach(guards->conductor->instance, NULL);
-    survey_connections(guards);
-    expire_claims(guards, UINT64_MAX);
+    guard_pins_detach(guards->setup.instance, NULL);
+    reconcile_connections(guards);
+    expire_pending(guards, UINT64_MAX);
     guard_programs_unpin(&guards->programs);
-    free_guards(guards->conductor);
+    release(guards);
+}
+
+static void set_tick(struct guards *guards)
+{
+    timer_set(guards->setup.loop, &guards->tick, guards->setup.loop->now + TICK_MS);
 }
 
 static void on_tick(struct timer *timer)
 {
     struct guards *guards = CONTAINER_OF(timer, struct guards, tick);
-    struct conductor *conductor = guards->conductor;
 
-    timer_set(&conductor->loop, timer, conductor->loop.now + TICK_MS);
-    if (!guards->addresses.count) {
-        dismantle(guards);
+    set_tick(guards);
+    publish_fast_open(guards);
+    expire_pending(guards, guards->setup.loop->now * NS_PER_MS);
+    /* The rest goes by the last commit, and would undo what has been prepared for the next. */
+    if (guards->prepared)
+        return;
+    if (!guards->address_count) {
+        unload(guards);
         return;
     }
-
-    bool changed = attachment_update(guards);
-
     count_clients(guards);
-    note_fast_open(guards);
-    expire_claims(guards, conductor->loop.now * NS_PER_MS);
-    survey_listeners(guards);
-    if (changed || conductor->loop.now >= guards->survey_due)
-        survey(guards, changed);
+    reconcile(guards, attachment_update(guards));
 }
 
-static int open_channels(struct guards *guards)
+static int open_descriptors(struct guards *guards)
 {
     guards->diag = netlink_open(NETLINK_SOCK_DIAG);
     if (!guards->diag)
         return -errno;
-    guards->creations = inotify_init1(IN_CLOEXEC | IN_NONBLOCK);
-    if (guards->creations < 0)
+    guards->inotify = inotify_init1(IN_CLOEXEC | IN_NONBLOCK);
+    if (guards->inotify < 0)
         return -errno;
-    guards->creations_event = event_new(guards->conductor->loop.base, guards->creations,
-                                        EV_READ | EV_PERSIST, on_creation, guards);
-    if (!guards->creations_event || event_add(guards->creations_event, NULL))
+    guards->inotify_event = event_new(guards->setup.loop->base, guards->inotify,
+                                      EV_READ | EV_PERSIST, on_new_cgroup, guards);
+    if (!guards->inotify_event || event_add(guards->inotify_event, NULL))
         return -ENOMEM;
     return resets_open(guards);
 }
 
-static int open_guards(struct conductor *conductor)
+static int load(struct guards *guards)
+{
+    *guards = (struct guards){
+        .setup = guards->setup, .ports.low = UINT16_MAX, .inotify = -1, .tick.fire = on_tick};
+
+    int error = guard_programs_load(&guards->programs, &guards->setup);
+
+    error = error ? error : open_descriptors(guards);
+    if (error)
+        release(guards);
+    else
+        set_tick(guards);
+    return error;
+}
+
+struct guards *guards_open(const struct guard_setup *setup)
 {
     struct guards *guards = must_calloc(1, sizeof(*guards));
 
-    *guards = (struct guards){.conductor = conductor,
-                              .addresses.ports.low = UINT16_MAX,
-                              .creations = -1,
-                              .tick.fire = on_tick};
-    conductor->guards = guards;
+    guards->setup = *setup;
+    return guards;
+}
 
-    int error = guard_programs_load(&guards->programs, &conductor->programs, conductor->instance);
+void guards_close(struct guards *guards)
+{
+    if (guards_are_loaded(guards) && guard_pins_in_force(guards->setup.instance))
+        release(guards);
+    if (guards_are_loaded(guards))
+        unload(guards);
+    free(guards);
+}
 
-    error = error ? error : open_channels(guards);
-    if (error)
-        free_guards(conductor);
-    else
-        timer_set(&conductor->loop, &guards->tick, conductor->loop.now + TICK_MS);
-    return error;
+bool guards_are_loaded(const struct guards *guards)
+{
+    return guards->programs.skeleton;
+}
+
+/* A failure comes up again in guards_prepare(), which reports it. */
+void guards_preload(struct guards *guards)
+{
+    if (!guards->setup.no_ebpf && guard_pins_in_force(guards->setup.instance))
+        guards->prepared = load(guards) == 0;
 }
 
 static const struct service_config *first_guard(const struct config *config)
@@ -173,154 +216,106 @@ static const struct service_config *first_guard(const struct config *config)
     return NULL;
 }
 
-/* A failure comes up again in guards_prepare(), which reports it. */
-void guards_preload(struct conductor *conductor)
+char *guards_prepare(struct guards *guards, const struct config *config)
 {
-    if (conductor->ebpf && guard_pins_in_force(conductor->instance))
-        open_guards(conductor);
-}
-
-char *guards_prepare(struct conductor *conductor, const struct config *config)
-{
+    const struct guard_setup *setup = &guards->setup;
     const struct service_config *first = first_guard(config);
+    char *fault = NULL;
     int error = 0;
 
-    if (!conductor->ebpf)
-        return first ? must_format("%s: a guard needs eBPF, and %s", first->name,
-                                   conductor->programs.unavailable)
+    if (setup->no_ebpf)
+        return first ? must_format("%s: a guard needs eBPF, and %s", first->name, setup->no_ebpf)
                      : NULL;
-    if (!conductor->guards && (first || guard_pins_exist(conductor->instance)))
-        error = open_guards(conductor);
+    if (!guards_are_loaded(guards) && (first || guard_pins_exist(setup->instance)))
+        error = load(guards);
     if (!error && first)
-        error = guard_pins_attach_namespace(conductor->instance, &conductor->guards->programs);
+        error = guard_pins_attach_namespace(setup->instance, &guards->programs);
     if (error)
-        return must_format("cannot set up the guards' eBPF programs: %s", strerror(-error));
-    if (!first)
-        return NULL;
-    conductor->guards->reconfiguring = true;
-    return attachment_prepare(conductor->guards, config);
+        fault = must_format("cannot set up the guards' eBPF programs: %s", strerror(-error));
+    for (size_t i = 0; !fault && i < config->service_count; i++)
+        if (config->services[i].guard_count)
+            fault = attachment_prepare(guards, &config->services[i]);
+    guards->prepared = !fault && guards_are_loaded(guards);
+    return fault;
 }
 
-static bool has_only_guards(const struct config *config)
+/* The next tick detaches what was prepared in vain. */
+void guards_cancel(struct guards *guards)
 {
-    for (size_t i = 0; i < config->service_count; i++)
+    guards->prepared = false;
+}
+
+static void publish_mode(struct guards *guards, uint32_t index, const struct service_config *config)
+{
+    WRITE_ONCE(guards->programs.states[index].mode,
+               config->observe ? GUARD_OBSERVING : GUARD_ENFORCING);
+}
+
+/* A new guard starts afresh, whatever an earlier one has left at its index. */
+static void take_services(struct guards *guards, const struct config *config,
+                          const uint32_t *indexes)
+{
+    struct index_set existing = guard_pins_services(guards->setup.instance);
+
+    guards->services =
+        must_resize(guards->services, config->service_count + 1, sizeof(*guards->services));
+    guards->service_count = 0;
+    for (size_t i = 0; i < config->service_count; i++) {
+        struct guard_state *state = &guards->programs.states[indexes[i]];
+
         if (!config->services[i].guard_count)
-            return false;
-    return true;
+            continue;
+        guards->services[guards->service_count++] =
+            (struct guarded_service){indexes[i], config->services[i].cgroup ?: guards->root};
+        if (isset(existing.bits, indexes[i]))
+            continue;
+        state->mode = GUARD_STARTING;
+        state->has_outsider = false;
+        state->peak = 0;
+        state->admitted = 0;
+        memset(state->would_refuse, 0, sizeof(state->would_refuse));
+    }
 }
 
-bool guards_are_alone(const struct conductor *conductor, const struct config *config)
+void guards_commit(struct guards *guards, const struct config *config, const uint32_t *indexes)
 {
-    return has_only_guards(config) && !conductor->tickets.count &&
-           !guard_pins_count_others(conductor->instance);
-}
-
-struct service *guards_find(const struct conductor *conductor, const struct listen_config *address)
-{
-    uint32_t index = conductor->guards
-                         ? guarded_addresses_ask_kernel(&conductor->guards->programs, address)
-                         : NOT_GUARDED;
-
-    return index < NOT_GUARDED ? conductor->service_at[index] : NULL;
-}
-
-static struct guard_state *state_of(const struct service *service)
-{
-    struct guards *guards = service->conductor->guards;
-
-    return guards && service->config->guard_count ? &guards->programs.states[service->index] : NULL;
-}
-
-static void set_mode(const struct service *service, struct guard_state *state)
-{
-    WRITE_ONCE(state->mode, service->config->observe ? GUARD_OBSERVING : GUARD_ENFORCING);
-}
-
-/* So that the next guard with the same index starts afresh. */
-static void forget_former_guard(struct guard_state *state)
-{
-    state->mode = GUARD_STARTING;
-    state->has_outsider = false;
-    state->peak = 0;
-    state->admitted = 0;
-    memset(state->would_refuse, 0, sizeof(state->would_refuse));
-}
-
-void guards_commit(struct conductor *conductor)
-{
-    /* A tick during a long reload may have undone the preparation. */
-    AUTO_FREE char *fault = conductor->guards ? NULL : guards_prepare(conductor, conductor->config);
-    struct guards *guards = conductor->guards;
-
-    if (!has_only_guards(conductor->config))
-        topology_wake(&conductor->topology);
-    if (fault)
-        announce(&conductor->event_queue, "guard", "", "%s", fault);
-    if (!guards)
+    guards->prepared = false;
+    if (!guards_are_loaded(guards))
         return;
-    guard_pins_renew(conductor->instance, &guards->programs);
-    note_fast_open(guards);
+    guard_pins_renew(guards->setup.instance, &guards->programs);
+    publish_fast_open(guards);
+    take_services(guards, config, indexes);
 
-    int error = guarded_addresses_publish(&guards->addresses, &guards->programs, conductor);
+    int error = addresses_publish(guards, config, indexes);
 
     if (error)
-        guards_complain(guards, "cannot guard every address: %s", strerror(-error));
+        guards_warn(guards, "cannot guard every address: %s", strerror(-error));
     attachment_update(guards);
-    survey_listeners(guards);
-    survey(guards, true);
+    reconcile(guards, true);
     count_clients(guards);
-    for (uint32_t index = 0; index < SERVICES_MAX; index++) {
-        const struct service *service = conductor->service_at[index];
-        struct guard_state *state = &guards->programs.states[index];
-
-        if (service && service->config->guard_count)
-            set_mode(service, state);
-        else if (state->mode != GUARD_STARTING)
-            forget_former_guard(state);
-    }
-    timer_set(&conductor->loop, &guards->tick, conductor->loop.now + TICK_MS);
+    for (size_t i = 0; i < config->service_count; i++)
+        if (config->services[i].guard_count)
+            publish_mode(guards, indexes[i], &config->services[i]);
+    set_tick(guards);
 }
 
-void guards_publish(const struct service *service, bool starts_counting_clients)
+const struct guard_state *guards_state(const struct guards *guards, uint32_t index,
+                                       const struct service_config *config)
 {
-    struct guards *guards = service->conductor->guards;
-    struct guard_state *state = state_of(service);
+    return config->guard_count && guards_are_loaded(guards) ? &guards->programs.states[index]
+                                                            : NULL;
+}
+
+void guards_publish(struct guards *guards, uint32_t index, const struct service_config *config,
+                    bool starts_counting_clients)
+{
+    const struct guard_state *state = guards_state(guards, index, config);
 
     if (!state || state->mode == GUARD_STARTING)
         return;
     guards->clients_uncounted |= starts_counting_clients;
-    if (!guards->reconfiguring)
+    /* A reload may give many guards a MaxPerClient, and one walk at its commit serves them all. */
+    if (!guards->prepared)
         count_clients(guards);
-    set_mode(service, state);
-}
-
-void guards_describe(const struct service *service, struct service_view *view)
-{
-    const struct guard_state *state = state_of(service);
-
-    if (!state)
-        return;
-    view->lanes.kernel = view->running = view->open = READ_ONCE(state->open);
-    view->totals.served.kernel = READ_ONCE(state->admitted);
-    view->guard.peak = READ_ONCE(state->peak);
-    for (int i = 0; i < REFUSAL_COUNT; i++)
-        view->guard.would_refuse[i] = READ_ONCE(state->would_refuse[i]);
-}
-
-void guards_close(struct conductor *conductor)
-{
-    struct guards *guards = conductor->guards;
-
-    if (!guards)
-        return;
-    /* A drain of the conductor ends with the daemon, and must not shut the servers for good. */
-    for (size_t i = 0; i < guards->addresses.count; i++) {
-        const struct service *service = conductor->service_at[guards->addresses.at[i].service];
-
-        WRITE_ONCE(service->state->draining, service->admin_state != ADMIN_ACTIVE);
-    }
-    if (guard_pins_in_force(conductor->instance))
-        free_guards(conductor);
-    else
-        dismantle(guards);
+    publish_mode(guards, index, config);
 }

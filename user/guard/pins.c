@@ -7,6 +7,7 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/param.h>
 #include <unistd.h>
 
@@ -47,17 +48,25 @@ static void note_service(void *guarded, const void *, const void *index)
     setbit((uint8_t *)guarded, *(const uint32_t *)index % SERVICES_MAX);
 }
 
-unsigned guard_pins_count_others(const struct instance *instance)
+struct index_set guard_pins_services(const struct instance *instance)
 {
     AUTO_CLOSE int addresses = pins_open(instance, "guard_addresses");
+    struct index_set guarded = {};
+
+    map_walk(addresses, note_service, guarded.bits);
+    return guarded;
+}
+
+/* The conductor's count less the guards' would not do: both change while they are read. */
+unsigned guard_pins_count_others(const struct instance *instance)
+{
     AUTO_CLOSE int services = pins_open(instance, "services");
-    uint8_t guarded[SERVICES_MAX / NBBY] = {};
+    struct index_set guarded = guard_pins_services(instance);
     struct service_state state;
     unsigned count = 0;
 
-    map_walk(addresses, note_service, guarded);
     for (uint32_t index = 0; index < SERVICES_MAX; index++)
-        if (!isset(guarded, index) && bpf_map_lookup_elem(services, &index, &state) == 0)
+        if (!isset(guarded.bits, index) && bpf_map_lookup_elem(services, &index, &state) == 0)
             count += state.places.count.forwarded;
     return count;
 }
@@ -83,7 +92,7 @@ int guard_pins_attach_namespace(const struct instance *instance,
 {
     AUTO_CLOSE int own = open("/proc/self/ns/net", O_RDONLY | O_CLOEXEC);
 
-    return own < 0 ? -errno : attach(instance, programs, HOOK_SCREEN, own, 0);
+    return own < 0 ? -errno : attach(instance, programs, HOOK_SK_LOOKUP, own, 0);
 }
 
 int guard_pins_attach_cgroup(const struct instance *instance, const struct guard_programs *programs,
@@ -91,7 +100,7 @@ int guard_pins_attach_cgroup(const struct instance *instance, const struct guard
 {
     int error = 0;
 
-    for (enum guard_hook hook = 0; !error && hook < HOOK_SCREEN; hook++)
+    for (enum guard_hook hook = 0; !error && hook < HOOK_SK_LOOKUP; hook++)
         error = attach(instance, programs, hook, fd, id);
     return error;
 }
@@ -135,12 +144,12 @@ void guard_pins_detach(const struct instance *instance, const struct cgroups *ke
     DIR *directory = opendir(instance->pin_directory);
 
     for (struct pinned_link link; next_link(directory, &link);) {
-        if (kept && (link.hook == HOOK_SCREEN || cgroups_has(kept, link.cgroup)))
+        if (kept && (link.hook == HOOK_SK_LOOKUP || cgroups_has(kept, link.cgroup)))
             continue;
 
         AUTO_CLOSE int fd = pins_open(instance, link.name);
 
-        /* Without its pin alone, the link would go some time later. */
+        /* Unpinning alone would detach it only some time later. */
         bpf_link_detach(fd);
         unlinkat(dirfd(directory), link.name, 0);
     }

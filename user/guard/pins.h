@@ -4,11 +4,17 @@
 #include "guard/cgroups.h"
 #include "guard/programs.h"
 
+struct index_set {
+    uint8_t bits[SERVICES_MAX / CHAR_BIT];
+};
+
 /* Whether a map or a pin of this name is the guards' own. */
 bool guard_pins_owns(const char *name);
 /* Whether their maps are there, and whether those still hold an address. */
 bool guard_pins_exist(const struct instance *instance);
 bool guard_pins_in_force(const struct instance *instance);
+/* The services that have such an address. */
+struct index_set guard_pins_services(const struct instance *instance);
 /* How many of the places that the kernel holds are not a guard's. */
 unsigned guard_pins_count_others(const struct instance *instance);
 

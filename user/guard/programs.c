@@ -19,7 +19,7 @@ print_warning(enum libbpf_print_level level, const char *format, va_list argumen
 }
 
 /* The object declares all of the gate's maps too, and uses four of them. */
-static void place_maps(struct guard_bpf *skeleton, const struct instance *instance)
+static void set_pin_paths(struct guard_bpf *skeleton, const struct instance *instance)
 {
     const typeof(skeleton->maps) *maps = &skeleton->maps;
     struct bpf_map *map;
@@ -37,60 +37,58 @@ static void place_maps(struct guard_bpf *skeleton, const struct instance *instan
     }
 }
 
-static int load(struct guard_bpf *skeleton, const struct programs *shared,
-                const struct instance *instance)
+static int load(struct guard_bpf *skeleton, const struct guard_setup *setup)
 {
     int cpus = libbpf_num_possible_cpus();
     struct bpf_map_info clients = {};
     __u32 size = sizeof(clients);
-    int error = cpus < 0 ? cpus : bpf_obj_get_info_by_fd(shared->map.clients, &clients, &size);
+    int error = cpus < 0 ? cpus : bpf_obj_get_info_by_fd(setup->clients_map, &clients, &size);
 
     if (error)
         return error;
     skeleton->rodata->cpu_count = cpus;
-    skeleton->rodata->max_flows = shared->max_flows;
+    skeleton->rodata->max_flows = setup->max_flows;
     bpf_map__set_max_entries(skeleton->maps.guard_claims, cpus);
-    bpf_map__set_max_entries(skeleton->maps.guard_sockets, shared->max_flows);
+    bpf_map__set_max_entries(skeleton->maps.guard_sockets, setup->max_flows);
     bpf_map__set_max_entries(skeleton->maps.clients, clients.max_entries);
-    place_maps(skeleton, instance);
+    set_pin_paths(skeleton, setup->instance);
     libbpf_set_print(print_warning);
     error = guard_bpf__load(skeleton);
     libbpf_set_print(NULL);
     return error;
 }
 
-static void *share_memory(const struct bpf_map *map, size_t size)
+static void *map_memory(const struct bpf_map *map, size_t size)
 {
     void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, bpf_map__fd(map), 0);
 
     return memory == MAP_FAILED ? NULL : memory;
 }
 
-static int expose(struct guard_programs *programs)
+static int find_handles(struct guard_programs *programs)
 {
     const struct guard_bpf *skeleton = programs->skeleton;
 
-    programs->hooks[HOOK_CLOSE] = skeleton->progs.penstock_close;
-    programs->hooks[HOOK_TRACK] = skeleton->progs.penstock_track;
-    programs->hooks[HOOK_CLAIM] = skeleton->progs.penstock_claim;
-    programs->hooks[HOOK_SCREEN] = skeleton->progs.penstock_screen;
+    programs->hooks[HOOK_SOCK_RELEASE] = skeleton->progs.penstock_close;
+    programs->hooks[HOOK_SOCK_OPS] = skeleton->progs.penstock_track;
+    programs->hooks[HOOK_INGRESS] = skeleton->progs.penstock_claim;
+    programs->hooks[HOOK_SK_LOOKUP] = skeleton->progs.penstock_screen;
     programs->map.addresses = bpf_map__fd(skeleton->maps.guard_addresses);
     programs->map.sockets = bpf_map__fd(skeleton->maps.guard_sockets);
     programs->map.listeners = bpf_map__fd(skeleton->maps.guard_listeners);
     programs->map.resets = bpf_map__fd(skeleton->maps.guard_resets);
-    programs->host = share_memory(skeleton->maps.guard_host, sizeof(struct guard_host));
-    programs->states = share_memory(skeleton->maps.guard_states, STATES_SIZE);
+    programs->host = map_memory(skeleton->maps.guard_host, sizeof(struct guard_host));
+    programs->states = map_memory(skeleton->maps.guard_states, STATES_SIZE);
     return programs->host && programs->states ? 0 : -ENOMEM;
 }
 
-int guard_programs_load(struct guard_programs *programs, const struct programs *shared,
-                        const struct instance *instance)
+int guard_programs_load(struct guard_programs *programs, const struct guard_setup *setup)
 {
     *programs = (struct guard_programs){.skeleton = guard_bpf__open()};
 
-    int error = programs->skeleton ? load(programs->skeleton, shared, instance) : -errno;
+    int error = programs->skeleton ? load(programs->skeleton, setup) : -errno;
 
-    return error ? error : expose(programs);
+    return error ? error : find_handles(programs);
 }
 
 void guard_programs_unpin(const struct guard_programs *programs)
@@ -112,11 +110,11 @@ void guard_programs_close(struct guard_programs *programs)
     guard_bpf__destroy(programs->skeleton);
 }
 
-bool guard_programs_run(const struct guard_programs *programs, struct guard_command order)
+bool guard_programs_run(const struct guard_programs *programs, struct guard_command command)
 {
     LIBBPF_OPTS(bpf_test_run_opts, run);
     int program = bpf_program__fd(programs->skeleton->progs.penstock_survey);
 
-    programs->skeleton->bss->command = order;
+    programs->skeleton->bss->command = command;
     return bpf_prog_test_run_opts(program, &run) == 0 && run.retval == 0;
 }

@@ -1,16 +1,15 @@
 /* The guards' eBPF object, which is loaded only where there is a guard. */
 #pragma once
 
-#include <penstock/guard.h>
+#include "guard/guards.h"
 
-#include "datapath/programs.h"
-
-/* In the order of attachment: nothing is counted before it can be given back. */
+/* Attached in this order, so that nothing is counted before it can be released. The numbers are
+ * in the names of pins. */
 enum guard_hook {
-    HOOK_CLOSE,
-    HOOK_TRACK,
-    HOOK_CLAIM,
-    HOOK_SCREEN, /* of the network namespace; the others are of a cgroup */
+    HOOK_SOCK_RELEASE,
+    HOOK_SOCK_OPS,
+    HOOK_INGRESS,
+    HOOK_SK_LOOKUP, /* of the network namespace; the others are of a cgroup */
     HOOK_COUNT,
 };
 
@@ -24,11 +23,9 @@ struct guard_programs {
     } map;
 };
 
-/* Loads them on the counts and rules of `shared`, and on the guards' pinned maps if there are any.
- */
-int guard_programs_load(struct guard_programs *programs, const struct programs *shared,
-                        const struct instance *instance);
+/* Loads them on the instance's pinned maps, and pins those of the guards that are missing. */
+int guard_programs_load(struct guard_programs *programs, const struct guard_setup *setup);
 void guard_programs_unpin(const struct guard_programs *programs);
 void guard_programs_close(struct guard_programs *programs);
 
-bool guard_programs_run(const struct guard_programs *programs, struct guard_command order);
+bool guard_programs_run(const struct guard_programs *programs, struct guard_command command);

@@ -1,11 +1,13 @@
-#include "guard/resets.h"
-
+/* Resets for handshakes that were in flight when the last place went. */
 #include <bpf/libbpf.h>
 #include <errno.h>
 
+#include "guard/state.h"
+#include "net/wire.h"
+
 #define RESETS_PER_TURN 256
 
-/* The request socket is left to the client, which resets it when the SYN-ACK comes again. */
+/* Only the client is reset. It resets the server's request socket when the SYN-ACK is resent. */
 static int on_reset(void *context, void *data, size_t)
 {
     struct guards *guards = context;
@@ -17,11 +19,10 @@ static int on_reset(void *context, void *data, size_t)
     return ++guards->resets_this_turn < RESETS_PER_TURN ? 0 : -EAGAIN;
 }
 
-static void on_readable(evutil_socket_t fd, short what, void *context)
+static void on_readable(evutil_socket_t, short, void *context)
 {
     struct guards *guards = context;
 
-    (void)fd, (void)what;
     guards->resets_this_turn = 0;
     ring_buffer__consume(guards->resets);
 }
@@ -34,7 +35,7 @@ int resets_open(struct guards *guards)
     if (!guards->resets)
         return -errno;
     guards->resets_event =
-        event_new(guards->conductor->loop.base, ring, EV_READ | EV_PERSIST, on_readable, guards);
+        event_new(guards->setup.loop->base, ring, EV_READ | EV_PERSIST, on_readable, guards);
     return guards->resets_event && event_add(guards->resets_event, NULL) == 0 ? 0 : -ENOMEM;
 }
 

@@ -16,7 +16,7 @@
 #define OPEN_STATES (STATE(ESTABLISHED) | STATE(CLOSE_WAIT))
 #define FIN_RECEIVED_STATES (STATE(CLOSE_WAIT) | STATE(CLOSING) | STATE(LAST_ACK))
 
-/* Marks what is left of an ended connection, which can pass for one in FIN_WAIT2. */
+/* The timer of a timewait socket, whose state can read as FIN_WAIT2. */
 #define TIMER_TIME_WAIT 3
 
 static const struct nlattr *attribute_of(const struct nlmsghdr *message, uint16_t type)
@@ -116,7 +116,7 @@ void sockets_free(struct host_sockets *sockets)
     free(sockets->at);
 }
 
-/* Without the cookie, the kernel would take the listener for a connection that has ended. */
+/* Without the cookie, the lookup of a connection that has ended would find the listener. */
 static struct inet_diag_req_v2 request_for(uint64_t cookie,
                                            const struct guard_connection *connection)
 {
@@ -136,6 +136,7 @@ static struct inet_diag_req_v2 request_for(uint64_t cookie,
 static int on_traffic(const struct nlmsghdr *message, void *context)
 {
     const struct nlattr *attribute = attribute_of(message, INET_DIAG_INFO);
+    struct guard_details *traffic = context;
     struct tcp_info info = {};
 
     if (!attribute) {
@@ -148,15 +149,14 @@ static int on_traffic(const struct nlmsghdr *message, void *context)
     /* A FIN takes a sequence number, which the kernel counts as a byte. */
     unsigned state = 1U << info.tcpi_state;
 
-    *(struct socket_traffic *)context =
-        (struct socket_traffic){MIN(info.tcpi_last_data_recv, info.tcpi_last_data_sent),
-                                info.tcpi_bytes_received - !!(state & FIN_RECEIVED_STATES),
-                                info.tcpi_bytes_acked - !!(state & STATE(FIN_WAIT2))};
+    traffic->idle_ms = MIN(info.tcpi_last_data_recv, info.tcpi_last_data_sent);
+    traffic->received = info.tcpi_bytes_received - !!(state & FIN_RECEIVED_STATES);
+    traffic->sent = info.tcpi_bytes_acked - !!(state & STATE(FIN_WAIT2));
     return MNL_CB_OK;
 }
 
 int socket_read_traffic(struct mnl_socket *diag, uint64_t cookie,
-                        const struct guard_connection *connection, struct socket_traffic *traffic)
+                        const struct guard_connection *connection, struct guard_details *traffic)
 {
     struct netlink_request buffer;
 

@@ -1,9 +1,7 @@
 /* The host's TCP sockets, as sock_diag shows them. */
 #pragma once
 
-#include <penstock/guard.h>
-
-#include "config/config.h"
+#include "guard/guards.h"
 #include "net/netlink.h"
 
 struct host_socket {
@@ -29,15 +27,9 @@ void sockets_free(struct host_sockets *sockets);
 
 #define AUTO_SOCKETS __attribute__((cleanup(sockets_free)))
 
-struct socket_traffic {
-    uint64_t idle_ms;
-    uint64_t received;
-    uint64_t sent;
-};
-
 /* These two fail with -ENOENT or -ESTALE for a connection that has ended. */
 int socket_read_traffic(struct mnl_socket *diag, uint64_t cookie,
-                        const struct guard_connection *connection, struct socket_traffic *traffic);
+                        const struct guard_connection *connection, struct guard_details *traffic);
 /* The client gets a reset, and the server ECONNABORTED. */
 int socket_destroy(struct mnl_socket *diag, uint64_t cookie,
                    const struct guard_connection *connection);

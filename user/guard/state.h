@@ -1,34 +1,75 @@
-/* What the daemon holds for its guards. The counts themselves are the kernel's. */
+/* What the files of this folder share. The counts themselves are the kernel's. */
 #pragma once
 
-#include "core/model.h"
-#include "guard/addresses.h"
-#include "guard/cgroups.h"
+#include <event2/event.h>
 
+#include "guard/cgroups.h"
+#include "guard/programs.h"
+
+struct guarded_service {
+    uint32_t index;
+    const char *cgroup; /* interned */
+};
+
+struct guarded_address {
+    struct endpoint endpoint;
+    uint32_t service;
+};
+
+/* All but `setup` is zero while the programs are not loaded. */
 struct guards {
-    struct conductor *conductor;
+    struct guard_setup setup;
     struct guard_programs programs;
-    struct guarded_addresses addresses;
+    struct mnl_socket *diag;
+
+    /* As of the last commit. */
+    struct guarded_service *services;
+    size_t service_count;
+    struct guarded_address *addresses; /* sorted */
+    size_t address_count;
+    struct port_range ports; /* spans the addresses; empty if `low` is above `high` */
+
+    bool prepared;          /* a commit is to come, and the kernel is partly set up for it */
+    bool clients_uncounted; /* a guard has a new MaxPerClient */
+
     struct cgroups cgroups;
     const char *root; /* the cgroup of guards that name none */
-    struct mnl_socket *diag;
+    int inotify;      /* on the parents of the cgroups */
+    struct event *inotify_event;
 
     struct ring_buffer *resets;
     struct event *resets_event;
     unsigned resets_this_turn;
 
-    int creations; /* inotify, on the parents of the cgroups */
-    struct event *creations_event;
-
-    /* Many guards may get a MaxPerClient in one reload, and one walk serves them all. */
-    bool reconfiguring;
-    bool clients_uncounted;
-
     struct timer tick;
-    uint64_t survey_due;
-    uint64_t survey_pause;
-    uint64_t quiet_until; /* for the log */
+    uint64_t reconcile_at;
+    uint64_t reconcile_pause;
+    uint64_t quiet_until; /* for guards_warn() */
 };
 
-__attribute__((format(printf, 2, 3))) void guards_complain(struct guards *guards,
-                                                           const char *format, ...);
+__attribute__((format(printf, 3, 4))) void guards_notify(const struct guards *guards,
+                                                         uint32_t service, const char *format, ...);
+/* For a failure that may repeat. Most repeats are dropped. */
+__attribute__((format(printf, 2, 3))) void guards_warn(struct guards *guards, const char *format,
+                                                       ...);
+
+/* addresses.c. An address that stays is never unguarded during the update. */
+int addresses_publish(struct guards *guards, const struct config *config, const uint32_t *indexes);
+/* The service that guards a connection to `local`, or NOT_GUARDED. */
+uint32_t addresses_match(const struct guards *guards, const struct endpoint *local);
+
+/* attachment.c. Attaches and never detaches. Returns NULL, or a message to free. */
+char *attachment_prepare(struct guards *guards, const struct service_config *config);
+/* Attaches and detaches for `guards->services`. True if the cgroups have changed. */
+bool attachment_update(struct guards *guards);
+
+/* reconcile.c. Tells the kernel this namespace's listeners, and finds those outside the cgroups. */
+void reconcile_listeners(struct guards *guards);
+/* Counts older connections, and stops counting those that are gone or no longer guarded. */
+void reconcile_connections(struct guards *guards);
+/* Counts the open connections toward a MaxPerClient that has been set since they came. */
+void reconcile_clients(struct guards *guards);
+
+/* resets.c */
+int resets_open(struct guards *guards);
+void resets_close(struct guards *guards);
