@@ -82,7 +82,7 @@ static void targets_add_up_to_the_pool_and_meet_wants_evenly(void **state)
         uint32_t least_of_the_wanting = UNLIMITED;
 
         for (size_t i = 0; i < division.count; i++)
-            bids[i] = (struct claim){.peer = world->gateways[i].member.ledger.self,
+            bids[i] = (struct claim){.peer = world->gateways[i].member.replica.self,
                                      .share = world_random(world, 2) * world_random(world, 20),
                                      .want = world_random(world, 2) * world_random(world, 30),
                                      .turn = world_random(world, 3)};
@@ -257,7 +257,7 @@ static void a_silent_share_waits_for_its_member_or_the_operator(void **state)
     world_run(world, 30000);
     assert_int_equal(gateways[1].loads[0].running, 10);
     assert_int_equal(gateways[2].loads[0].running, 10);
-    assert_int_equal(gateways[2].loads[0].account->own.stranded, 20);
+    assert_int_equal(gateways[2].loads[0].limit->own.stranded, 20);
 
     world_start(world, &gateways[0], "after a reboot");
     assert_in_range(world_run_until(world, &gateways[0], 10), 0, PROMPT_MS);
@@ -290,26 +290,26 @@ static void connections_of_a_forgotten_member_count_when_it_returns(void **state
     assert_int_equal(gateways[1].loads[0].running, 5);
 }
 
-static void a_twin_does_not_take_the_name_of_a_member_that_is_cut_off(void **state)
+static void a_duplicate_does_not_take_the_name_of_a_member_that_is_cut_off(void **state)
 {
     struct world *world = world_of(state, (struct world){.gateway_count = 2, .limit = 10});
-    struct sim_gateway *twin = &world->gateways[1];
+    struct sim_gateway *duplicate = &world->gateways[1];
 
-    world_kill(twin);
+    world_kill(duplicate);
     load_all(world, 40);
     world_run(world, 1000);
-    memcpy(twin->name, world->gateways[0].name, sizeof(twin->name));
-    world_start(world, twin, "another host");
+    memcpy(duplicate->name, world->gateways[0].name, sizeof(duplicate->name));
+    world_start(world, duplicate, "another host");
     world_run(world, 4 * MEMBER_LEASE_MS);
     world->gateways[0].cut_off = true;
     world_run(world, 4 * MEMBER_LEASE_MS);
-    assert_int_equal(twin->member.membership, MEMBERSHIP_CONTESTED);
-    assert_int_equal(twin->loads[0].served, 0);
+    assert_int_equal(duplicate->member.membership, MEMBERSHIP_CONTESTED);
+    assert_int_equal(duplicate->loads[0].served, 0);
 
     world_kill(&world->gateways[0]);
     world_run(world, 3000);
-    assert_true(world_forget(world, twin));
-    assert_in_range(world_run_until(world, twin, 10), 0, MEMBER_TRUST_MS + PROMPT_MS);
+    assert_true(world_forget(world, duplicate));
+    assert_in_range(world_run_until(world, duplicate, 10), 0, MEMBER_TRUST_MS + PROMPT_MS);
 }
 
 static void disturb(struct world *world, struct sim_gateway *gateway)
@@ -559,7 +559,7 @@ int main(void)
         SIMULATED(a_lowered_limit_admits_none_until_there_is_room),
         SIMULATED(a_silent_share_waits_for_its_member_or_the_operator),
         SIMULATED(connections_of_a_forgotten_member_count_when_it_returns),
-        SIMULATED(a_twin_does_not_take_the_name_of_a_member_that_is_cut_off),
+        SIMULATED(a_duplicate_does_not_take_the_name_of_a_member_that_is_cut_off),
         SIMULATED(no_fault_takes_the_fleet_past_a_limit_or_loses_a_slot),
         SIMULATED(daemons_that_start_after_a_loss_of_data_wait_for_the_others),
         SIMULATED(no_share_grows_while_a_member_is_missing_after_a_loss_of_data),

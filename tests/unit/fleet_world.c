@@ -11,7 +11,7 @@
 #include "base/loop.h"
 #include "base/memory.h"
 #include "config/array.h"
-#include "fleet/memo.h"
+#include "fleet/share_cache.h"
 
 #define STEP_MS 2
 #define COMMIT_MS 4
@@ -64,11 +64,11 @@ static struct sim_key *find_key(const struct world *world, const char *name)
 static void audit_shares(struct world *world, const char *key)
 {
     const char *limit = strchr(key, ' ');
-    const struct account *account = limit ? ledger_account(&world->audit, limit + 1) : NULL;
+    const struct shared_limit *shared = limit ? replica_limit(&world->audit, limit + 1) : NULL;
     uint64_t shares = 0;
 
-    for (size_t i = 0; account && i < account->claim_count; i++)
-        shares += account->claims[i].revision > world->restored ? account->claims[i].share : 0;
+    for (size_t i = 0; shared && i < shared->claim_count; i++)
+        shares += shared->claims[i].revision > world->restored ? shared->claims[i].share : 0;
     assert_in_range(shares, 0, world->limit);
 }
 
@@ -94,7 +94,7 @@ static void put_key(struct world *world, const char *name, const char *value, in
         HASH_DEL(world->keys, key);
         free(key);
     }
-    assert_int_equal(ledger_apply(&world->audit, event.key, value, event.revision), 0);
+    assert_int_equal(replica_apply(&world->audit, event.key, value, event.revision), 0);
     audit_shares(world, event.key);
 }
 
@@ -138,7 +138,7 @@ static bool commit(struct world *world, struct transaction *transaction)
 
 bool world_forget(struct world *world, const struct sim_gateway *gateway)
 {
-    const struct peer *peer = ledger_find_peer(&world->audit, gateway->name);
+    const struct peer *peer = replica_find_peer(&world->audit, gateway->name);
     AUTO_FREE struct transaction *transaction = must_calloc(1, sizeof(*transaction));
 
     if (peer)
@@ -255,12 +255,12 @@ static void propose(struct world *world, struct sim_gateway *gateway)
 
 static void connect_to_etcd(struct world *world, struct sim_gateway *gateway)
 {
-    struct ledger *ledger = &gateway->member.ledger;
+    struct replica *replica = &gateway->member.replica;
 
-    ledger_clear(ledger);
+    replica_clear(replica);
     for (const struct sim_key *key = world->keys; key; key = key->hh.next)
-        assert_int_equal(ledger_apply(ledger, key->key, key->value, key->revision), 0);
-    ledger->revision = world->revision;
+        assert_int_equal(replica_apply(replica, key->key, key->value, key->revision), 0);
+    replica->revision = world->revision;
     gateway->watched = world->event_count;
     member_go_online(&gateway->member);
 }
@@ -269,7 +269,7 @@ static void follow_etcd(struct world *world, struct sim_gateway *gateway)
 {
     struct member *member = &gateway->member;
 
-    if (member->membership != MEMBERSHIP_OFFLINE && (gateway->cut_off || member_is_ousted(member)))
+    if (member->membership != MEMBERSHIP_OFFLINE && (gateway->cut_off || member_is_evicted(member)))
         hang_up(gateway, world->now);
     if (gateway->cut_off ||
         (member->membership == MEMBERSHIP_OFFLINE && world->now < gateway->connect_at))
@@ -283,14 +283,14 @@ static void follow_etcd(struct world *world, struct sim_gateway *gateway)
 
         if (event->time + WATCH_MS > world->now)
             break;
-        assert_int_equal(ledger_apply(&member->ledger, event->key, event->value, event->revision),
+        assert_int_equal(replica_apply(&member->replica, event->key, event->value, event->revision),
                          0);
         world->totals.events++;
         world->totals.bytes += strlen(event->key) + (event->value ? strlen(event->value) : 0);
     }
 }
 
-/* Twins share one key. */
+/* Daemons with the same name share one key. */
 static void end_lease(struct world *world, struct sim_gateway *gateway)
 {
     AUTO_FREE char *key = must_format(KEY_ALIVE, gateway->name);
@@ -331,7 +331,7 @@ static void exchange(struct world *world, struct sim_gateway *gateway)
     for (size_t i = 0; i < world->limit_count; i++) {
         struct sim_load *load = &gateway->loads[i];
 
-        load->cap = MIN(load->account->own.cap, gateway->limit);
+        load->cap = MIN(load->limit->own.cap, gateway->limit);
 
         uint32_t wanted = MIN(load->clients, load->cap);
         uint32_t admitted = wanted - MIN(wanted, load->running);
@@ -345,7 +345,7 @@ static void exchange(struct world *world, struct sim_gateway *gateway)
         if (load->running || !load->clients)
             load->served_at = world->now;
         load->longest_wait = MAX(load->longest_wait, world->now - load->served_at);
-        member_observe(&gateway->member, load->account,
+        member_observe(&gateway->member, load->limit,
                        &(struct usage){.limit = gateway->limit,
                                        .ceiling = gateway->limit,
                                        .running = load->running,
@@ -354,14 +354,14 @@ static void exchange(struct world *world, struct sim_gateway *gateway)
                                        .used = load->running},
                        world->now);
     }
-    member_end_look(&gateway->member, world->now);
+    member_end_sample(&gateway->member, world->now);
 }
 
 static void write_memo(struct sim_gateway *gateway)
 {
-    json_decref(gateway->memo);
-    gateway->memo = memo_content("fleet", &gateway->member, true);
-    gateway->member.memo_is_stale = false;
+    json_decref(gateway->cache);
+    gateway->cache = share_cache_content("fleet", &gateway->member, true);
+    gateway->member.cache_is_stale = false;
 }
 
 static void tick(struct world *world, struct sim_gateway *gateway)
@@ -378,7 +378,7 @@ static void tick(struct world *world, struct sim_gateway *gateway)
     if (member_plan(&gateway->member, world->now))
         exchange(world, gateway);
     propose(world, gateway);
-    if (gateway->member.memo_is_stale)
+    if (gateway->member.cache_is_stale)
         write_memo(gateway);
 }
 
@@ -421,12 +421,12 @@ void world_kill(struct sim_gateway *gateway)
 void world_start(struct world *world, struct sim_gateway *gateway, const char *token)
 {
     member_init(&gateway->member, gateway->name, token, world_random(world, RAND_MAX));
-    memo_restore(gateway->memo, &gateway->member);
+    share_cache_restore(gateway->cache, &gateway->member);
     write_memo(gateway);
     for (size_t i = 0; i < world->limit_count; i++) {
         AUTO_FREE char *name = must_format("s/%s/%zu", world->sorter ? "sorter" : "director", i);
 
-        gateway->loads[i].account = ledger_account(&gateway->member.ledger, name);
+        gateway->loads[i].limit = replica_limit(&gateway->member.replica, name);
         gateway->loads[i].served_at = world->now;
     }
     gateway->up = true;
@@ -437,11 +437,11 @@ void world_start(struct world *world, struct sim_gateway *gateway, const char *t
 void world_take_over(struct world *world, struct sim_gateway *gateway)
 {
     AUTO_FREE char *token = must_format("%s", gateway->member.token);
-    json_auto_t *memo = json_incref(gateway->memo);
+    json_auto_t *cache = json_incref(gateway->cache);
 
     world_kill(gateway);
     world_start(world, gateway, token);
-    memo_restore_shares(memo, &gateway->member);
+    share_cache_restore_shares(cache, &gateway->member);
     write_memo(gateway);
     member_plan(&gateway->member, world->now);
 }
@@ -449,8 +449,8 @@ void world_take_over(struct world *world, struct sim_gateway *gateway)
 void world_power_off(struct world *world, struct sim_gateway *gateway)
 {
     world_kill(gateway);
-    json_decref(gateway->memo);
-    gateway->memo = NULL;
+    json_decref(gateway->cache);
+    gateway->cache = NULL;
     for (size_t i = 0; i < world->limit_count; i++) {
         world->running[i] -= gateway->loads[i].running;
         gateway->loads[i].running = 0;
@@ -463,7 +463,7 @@ void world_open(struct world *world)
     world->revision = 1;
     world->gateways = must_calloc(world->gateway_count, sizeof(*world->gateways));
     world->running = must_calloc(world->limit_count, sizeof(*world->running));
-    ledger_init(&world->audit, "audit");
+    replica_init(&world->audit, "audit");
     for (size_t i = 0; i < world->gateway_count; i++) {
         struct sim_gateway *gateway = &world->gateways[i];
 
@@ -497,7 +497,7 @@ void world_close(struct world *world)
         free(world->events[i].key);
         free(world->events[i].value);
     }
-    ledger_free(&world->audit);
+    replica_free(&world->audit);
     free(world->snapshot);
     free(world->events);
     free(world->running);

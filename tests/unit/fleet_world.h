@@ -11,7 +11,7 @@
 
 /* One gateway's use of one limit. Each client connects again as soon as it has been served. */
 struct sim_load {
-    struct account *account;
+    struct shared_limit *limit;
     uint32_t clients;
     uint32_t running;
     uint32_t cap;
@@ -27,8 +27,8 @@ struct sim_gateway {
     uint32_t limit; /* in its file */
     bool up;        /* the daemon; its connections run on without it */
     bool cut_off;
-    bool stuck;   /* its connections do not end */
-    json_t *memo; /* NAME.fleet; NULL after a reboot */
+    bool stuck;    /* its connections do not end */
+    json_t *cache; /* NAME.fleet; NULL after a reboot */
 
     uint64_t tick_at;
     uint64_t moved_at;
@@ -64,7 +64,7 @@ struct world {
     struct sim_event *events;
     size_t event_count;
     struct sim_request *requests;
-    struct ledger audit; /* always up to date */
+    struct replica audit; /* always up to date */
     int64_t revision;
     int64_t restored; /* keys up to this revision are a snapshot's */
     struct sim_event *snapshot;

@@ -2,8 +2,8 @@
 #include <math.h>
 #include <sys/param.h>
 
+#include "config/json.h"
 #include "config/relations.h"
-#include "control/json.h"
 #include "plan.h"
 
 static const char *const range_names[] = {

@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "config/addresses.h"
+#include "config/json.h"
 #include "control/events.h"
-#include "control/json.h"
 #include "control/status.h"
 
 /* NULL if the field is absent. */

@@ -6,7 +6,7 @@
 
 #include "base/log.h"
 #include "base/reasons.h"
-#include "control/json.h"
+#include "config/json.h"
 
 static const char *const state_names[] = {
     [CONNECTION_HANDSHAKE] = "handshake",       [CONNECTION_WAITING] = "waiting",

@@ -3,7 +3,7 @@
 #include <string.h>
 #include <sys/param.h>
 
-#include "control/json.h"
+#include "config/json.h"
 
 #define INDENT 2
 #define DEPTH_MAX 32

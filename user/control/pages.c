@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "control/json.h"
+#include "config/json.h"
 #include "control/metrics.h"
 #include "control/status.h"
 

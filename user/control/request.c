@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "control/json.h"
+#include "config/json.h"
 
 #define ERROR_MAX 1024
 

@@ -17,7 +17,7 @@ struct excess {
     uint64_t headroom;
 };
 
-struct service_look {
+struct service_sample {
     struct service *service;
     struct member *member;
     bool renamed;
@@ -42,22 +42,22 @@ static char *name_of(const struct backend *backend)
                        key->endpoint.port ? endpoint_text(&key->endpoint).text : "", tag);
 }
 
-static bool is_total_of(const struct account *account, const char *service)
+static bool is_total_of(const struct shared_limit *limit, const char *service)
 {
     size_t length = strlen(service);
 
-    return account && strncmp(account->name, service, length) == 0 &&
-           strcmp(account->name + length, TOTAL_SUFFIX) == 0;
+    return limit && strncmp(limit->name, service, length) == 0 &&
+           strcmp(limit->name + length, TOTAL_SUFFIX) == 0;
 }
 
 /* Takes over the name. */
 static void bind_share(struct member *member, struct share *share, char *name)
 {
-    share->account = ledger_account(&member->ledger, name);
+    share->limit = replica_limit(&member->replica, name);
     free(name);
 }
 
-static void keep_target(struct holding *own, const char *service, const char *backend)
+static void keep_target(struct own_share *own, const char *service, const char *backend)
 {
     const char *slash = own->target ? strchr(own->target, '/') : NULL;
 
@@ -70,7 +70,7 @@ static void keep_target(struct holding *own, const char *service, const char *ba
 /* Returns whether the cap has changed. */
 static bool take_cap(struct share *share)
 {
-    const struct holding *own = &share->account->own;
+    const struct own_share *own = &share->limit->own;
     bool changed = share->cap != own->cap;
 
     share->cap = own->cap;
@@ -98,7 +98,7 @@ static bool has_starved_check(const struct backend *backend)
 
 static uint32_t ceiling_of(const struct backend *backend)
 {
-    return MIN(capacity_own_limit(backend), backend->share.account->own.lowest);
+    return MIN(capacity_own_limit(backend), backend->share.limit->own.lowest);
 }
 
 static uint32_t headroom_of(const struct backend *backend)
@@ -110,31 +110,31 @@ static uint32_t headroom_of(const struct backend *backend)
                : ceiling_of(backend) - MIN(ceiling_of(backend), sched->running);
 }
 
-static struct excess *excess_for(struct service_look *look, const struct backend *backend)
+static struct excess *excess_for(struct service_sample *sample, const struct backend *backend)
 {
-    return backend->key.sorter ? &look->sorters : &look->directors[backend->sched.terms.tier];
+    return backend->key.sorter ? &sample->sorters : &sample->directors[backend->sched.terms.tier];
 }
 
-static void apply_to_backend(struct service_look *look, struct backend *backend)
+static void apply_to_backend(struct service_sample *sample, struct backend *backend)
 {
-    bool is_new = !backend->share.account || look->renamed;
+    bool is_new = !backend->share.limit || sample->renamed;
 
     if (is_new)
-        bind_share(look->member, &backend->share, name_of(backend));
-    keep_target(&backend->share.account->own, look->service->config->name, backend->config.name);
+        bind_share(sample->member, &backend->share, name_of(backend));
+    keep_target(&backend->share.limit->own, sample->service->config->name, backend->config.name);
     if (take_cap(&backend->share) || is_new)
         capacity_publish(backend);
     if (has_starved_check(backend))
         check_offer_slot(backend);
-    excess_for(look, backend)->headroom += headroom_of(backend);
+    excess_for(sample, backend)->headroom += headroom_of(backend);
     if (backend->key.sorter)
         return;
-    look->has_directors |= backend->admin_state != ADMIN_REMOVED;
-    look->checks += backend->check_has_slot;
-    look->starved_checks += has_starved_check(backend);
+    sample->has_directors |= backend->admin_state != ADMIN_REMOVED;
+    sample->checks += backend->check_has_slot;
+    sample->starved_checks += has_starved_check(backend);
     /* What has spilled would have gone to a primary with a larger share. */
     if (backend->sched.terms.tier == TIER_SPILL)
-        look->directors[TIER_PRIMARY].waiting += clients_on(backend);
+        sample->directors[TIER_PRIMARY].waiting += clients_on(backend);
 }
 
 static uint32_t part_of(uint64_t amount, uint32_t headroom, const struct excess *excess)
@@ -143,13 +143,13 @@ static uint32_t part_of(uint64_t amount, uint32_t headroom, const struct excess 
                     : 0;
 }
 
-static void observe_backend(struct service_look *look, struct backend *backend)
+static void observe_backend(struct service_sample *sample, struct backend *backend)
 {
-    const struct conductor *conductor = look->service->conductor;
-    const struct excess *excess = excess_for(look, backend);
+    const struct conductor *conductor = sample->service->conductor;
+    const struct excess *excess = excess_for(sample, backend);
     uint32_t headroom = headroom_of(backend);
     bool picked = has_picked(&backend->share, backend->sched.last_pick);
-    bool asks_for_check = has_starved_check(backend) && (backend->key.sorter || look->total_free);
+    bool asks_for_check = has_starved_check(backend) && (backend->key.sorter || sample->total_free);
     struct usage usage = {.limit = backend->config.multimax,
                           .ceiling = backend->config.multimax,
                           .running = backend->sched.running,
@@ -161,7 +161,7 @@ static void observe_backend(struct service_look *look, struct backend *backend)
                           .retired = backend->admin_state == ADMIN_REMOVED || conductor->stopping};
 
     usage.ceiling = MIN(usage.ceiling, (uint64_t)capacity_own_limit(backend) + usage.checks);
-    member_observe(look->member, backend->share.account, &usage, conductor->loop.now);
+    member_observe(sample->member, backend->share.limit, &usage, conductor->loop.now);
 }
 
 static uint32_t count_since(uint64_t *seen, uint64_t total, bool first)
@@ -175,61 +175,61 @@ static uint32_t count_since(uint64_t *seen, uint64_t total, bool first)
 /* A service that a successor found already removed has no settings of its own. */
 static uint32_t total_limit_of(const struct service *service)
 {
-    const struct holding *own = &service->share.total.account->own;
+    const struct own_share *own = &service->share.total.limit->own;
 
     if (service->admin_state != ADMIN_REMOVED)
         return service->config->total_multimax;
     return own->present ? own->usage.limit : UNLIMITED;
 }
 
-static void apply_to_total(struct service_look *look)
+static void apply_to_total(struct service_sample *sample)
 {
-    struct service *service = look->service;
+    struct service *service = sample->service;
     struct share *total = &service->share.total;
     struct sched_group *directors = &service->sched.directors;
 
-    if (look->renamed)
-        bind_share(look->member, total, must_format("%s" TOTAL_SUFFIX, service->config->name));
-    keep_target(&total->account->own, service->config->name, NULL);
+    if (sample->renamed)
+        bind_share(sample->member, total, must_format("%s" TOTAL_SUFFIX, service->config->name));
+    keep_target(&total->limit->own, service->config->name, NULL);
     if (take_cap(total))
         service_unsettle(service);
     directors->total_limit = MIN(total_limit_of(service), total->cap);
 }
 
-static void observe_total(struct service_look *look, uint32_t refused)
+static void observe_total(struct service_sample *sample, uint32_t refused)
 {
-    struct service *service = look->service;
+    struct service *service = sample->service;
     const struct sched_group *directors = &service->sched.directors;
-    uint32_t clients = directors->running - look->checks;
+    uint32_t clients = directors->running - sample->checks;
     bool picked = has_picked(&service->share.total, directors->picks);
     uint64_t headroom = 0;
 
     for (int tier = 0; tier < TIER_COUNT; tier++)
-        headroom += look->directors[tier].headroom;
+        headroom += sample->directors[tier].headroom;
 
     struct usage usage = {.limit = total_limit_of(service),
                           .ceiling = total_limit_of(service),
                           .running = directors->running,
                           .demand = clients + MIN(service->sched.waiting, headroom),
                           .refused = MIN(refused, headroom),
-                          .checks = look->checks + look->starved_checks,
+                          .checks = sample->checks + sample->starved_checks,
                           .used = picked || clients,
-                          .retired = !look->has_directors || service->conductor->stopping};
+                          .retired = !sample->has_directors || service->conductor->stopping};
 
-    member_observe(look->member, service->share.total.account, &usage,
+    member_observe(sample->member, service->share.total.limit, &usage,
                    service->conductor->loop.now);
 }
 
 /* The total comes first, or two members could each hold one of a pair and wait for the other. */
-static void spread_excess(struct service_look *look, uint32_t refused)
+static void spread_excess(struct service_sample *sample, uint32_t refused)
 {
-    const struct sched_service *sched = &look->service->sched;
+    const struct sched_service *sched = &sample->service->sched;
     uint32_t limit = sched->directors.total_limit;
 
-    look->total_free = limit - MIN(limit, sched->directors.running);
+    sample->total_free = limit - MIN(limit, sched->directors.running);
     for (int tier = 0; tier < TIER_COUNT; tier++) {
-        look->directors[tier].waiting += MIN(sched->waiting, look->total_free);
-        look->directors[tier].refused = MIN(refused, look->total_free);
+        sample->directors[tier].waiting += MIN(sched->waiting, sample->total_free);
+        sample->directors[tier].refused = MIN(refused, sample->total_free);
     }
 }
 
@@ -237,27 +237,27 @@ static void exchange_service(struct service *service, struct member *member)
 {
     struct service_share *share = &service->share;
     const __u64 *refusals = service->state->refused;
-    struct service_look look = {.service = service,
-                                .member = member,
-                                .renamed =
-                                    !is_total_of(share->total.account, service->config->name)};
+    struct service_sample sample = {.service = service,
+                                    .member = member,
+                                    .renamed =
+                                        !is_total_of(share->total.limit, service->config->name)};
     uint32_t refused = count_since(&share->queue_refusals,
                                    READ_ONCE(refusals[REFUSAL_QUEUE_FULL]) +
                                        READ_ONCE(refusals[REFUSAL_QUEUE_TIMEOUT]),
-                                   look.renamed);
+                                   sample.renamed);
     struct backend *backend;
 
-    look.sorters.refused = count_since(&share->sorter_refusals,
-                                       READ_ONCE(refusals[REFUSAL_SORTERS_FULL]), look.renamed);
-    apply_to_total(&look);
+    sample.sorters.refused = count_since(&share->sorter_refusals,
+                                         READ_ONCE(refusals[REFUSAL_SORTERS_FULL]), sample.renamed);
+    apply_to_total(&sample);
     for (backend = service->roster; backend; backend = backend->hh.next)
         if (!backend_is_host_name(backend))
-            apply_to_backend(&look, backend);
-    spread_excess(&look, refused);
+            apply_to_backend(&sample, backend);
+    spread_excess(&sample, refused);
     for (backend = service->roster; backend; backend = backend->hh.next)
         if (!backend_is_host_name(backend))
-            observe_backend(&look, backend);
-    observe_total(&look, refused);
+            observe_backend(&sample, backend);
+    observe_total(&sample, refused);
 }
 
 void exchange_shares(struct conductor *conductor, struct member *member)
@@ -270,5 +270,5 @@ void exchange_shares(struct conductor *conductor, struct member *member)
         if (service && service->admin_state == ADMIN_REMOVED)
             exchange_service(service, member);
     }
-    member_end_look(member, conductor->loop.now);
+    member_end_sample(member, conductor->loop.now);
 }

@@ -5,11 +5,11 @@
 
 struct member;
 
-/* The most that the fleet allows. A limit that it has yet to look at allows nothing. */
+/* The most that the fleet allows. A limit that it has not sampled yet allows nothing. */
 static inline uint32_t share_cap(const struct conductor *conductor, const struct share *share)
 {
-    return conductor->fleet ? share->cap : UNLIMITED;
+    return conductor->in_fleet ? share->cap : UNLIMITED;
 }
 
-/* Puts each account's cap in force, and observes its usage. */
+/* Puts each limit's cap in force, and observes its usage. */
 void exchange_shares(struct conductor *conductor, struct member *member);

@@ -315,8 +315,7 @@ struct conductor {
     struct sweep sweep;
     struct errand errand;
     struct event_queue event_queue;
-    struct fleet *fleet; /* the control thread's; NULL without `Fleet` */
-    struct fleet_view fleet_view;
+    bool in_fleet;
     bool has_removed; /* services or backends that are not yet freed */
     bool serving;     /* the first configuration is in place */
     atomic_bool draining;

@@ -177,7 +177,6 @@ void snapshot_take(struct conductor *conductor, struct service *only, struct vie
                           .workers_busy = relays_busy_threads(&conductor->relays),
                           .uptime_ms = conductor->loop.now - conductor->started,
                           .services = must_calloc(count, sizeof(*view->services)),
-                          .fleet = conductor->fleet_view,
                           .service_count = count};
     for (size_t i = 0; i < count; i++) {
         if (i > 0)

@@ -6,6 +6,7 @@
 
 #include "base/histogram.h"
 #include "config/config.h"
+#include "fleet/fleet.h"
 
 #define NO_EBPF_TEXT "the daemon lacks the privilege to load eBPF programs"
 
@@ -102,15 +103,6 @@ struct service_view {
 struct pool_view {
     uint32_t in_use;
     uint32_t capacity;
-};
-
-struct fleet_view {
-    bool joined;
-    uint32_t members;
-    uint32_t silent;
-    uint32_t disputed; /* limits */
-    uint64_t transactions;
-    uint64_t conflicts;
 };
 
 struct view {

@@ -10,9 +10,9 @@
 #include "base/memory.h"
 #include "base/systemd.h"
 #include "base/thread.h"
+#include "daemon/fleet_commands.h"
 #include "daemon/successor.h"
 #include "daemon/takeover.h"
-#include "fleet/fleet.h"
 
 #define EVENTS_PER_TURN 512
 #define HELLO_PATIENCE_SECONDS 60
@@ -121,17 +121,14 @@ void control_thread_init(struct control_thread *control, struct conductor *condu
                                        .config = command_line->config,
                                        .ops = {.context = control,
                                                .instance = conductor->instance,
-                                               .config_path = command_line->path,
-                                               .fleet_describe = control_fleet_describe,
-                                               .fleet_set = control_fleet_set,
-                                               .fleet_forget = control_fleet_forget,
-                                               .fleet_result = control_fleet_result},
+                                               .config_path = command_line->path},
                                        .program = realpath("/proc/self/exe", NULL),
                                        .argv = argv,
                                        .signals = signals,
                                        .takeover = -1};
     changes_fill_ops(&control->ops);
     queries_fill_ops(&control->ops);
+    fleet_commands_fill_ops(&control->ops);
     overrides_init(&control->overrides, conductor->instance);
 }
 

@@ -23,6 +23,7 @@ struct control_thread {
     struct config *config;
     struct overrides overrides;
     struct mailbox mailbox;
+    struct fleet *fleet;      /* NULL without `Fleet` */
     const char *config_error; /* why the last good configuration stands in for it, or NULL */
     char *program;            /* the path that this process was started from */
     char **argv;

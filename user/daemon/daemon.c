@@ -17,13 +17,13 @@
 #include "core/unload.h"
 #include "daemon/adopt.h"
 #include "daemon/control_thread.h"
+#include "daemon/fleet_commands.h"
 #include "daemon/last_good.h"
 #include "daemon/reconfigure.h"
 #include "daemon/release.h"
 #include "daemon/release_pipe.h"
 #include "daemon/resources.h"
 #include "daemon/takeover.h"
-#include "fleet/fleet.h"
 #include "guard/guards.h"
 
 /* The running daemon may be just starting, or just leaving. */
@@ -128,7 +128,7 @@ static int prepare(struct daemon *daemon, struct handover_sockets inherited)
         reconfigure_prepare(&daemon->conductor, control->config, &control->overrides.drained));
 
     error = error ? error : control_thread_open(control, inherited);
-    error = error ? error : report(fleet_open(control, inherited.lock >= 0));
+    error = error ? error : report(fleet_commands_open(control, inherited.lock >= 0));
     return error ? error : resources_watch_network(&daemon->conductor);
 }
 
@@ -246,7 +246,8 @@ static void serve(struct daemon *daemon)
     access_plan_close(&daemon->access);
     reconfigure_drained(conductor, &control->overrides.drained);
     overrides_save(&control->overrides);
-    fleet_start(control);
+    if (control->fleet)
+        fleet_start(control->fleet, conductor->loop.now - conductor->started);
     control_thread_start(control);
     conductor_serve(daemon->loop);
     control_thread_stop(control);
@@ -268,7 +269,7 @@ static bool clean_up(struct daemon *daemon)
     conductor_close_loop(daemon->loop);
     close_indirect(&daemon->stop_signals);
     resources_release_connections(&daemon->conductor);
-    fleet_close(&daemon->control);
+    fleet_close(daemon->control.fleet);
     control_thread_close(&daemon->control);
     return resources_close(&daemon->conductor);
 }

@@ -103,6 +103,7 @@ static char *queries_view(void *context, const char *service_or_null, struct vie
     if (fault)
         return fault;
     view->ebpf_error = control->conductor->programs.unavailable;
+    view->fleet = fleet_summarize(control->fleet);
     view->config_error = control->config_error;
     view->config_fallback = control->config_error;
     return NULL;

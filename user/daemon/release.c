@@ -82,7 +82,7 @@ static void on_review(evutil_socket_t fd, short what, void *context)
     conductor_wake(conductor);
     log_events(conductor);
 
-    enum leaving leaving = fleet_leave(release->control);
+    enum leaving leaving = fleet_leave(release->control->fleet);
 
     if (leaving == LEAVING_DONE) {
         log_line("fleet: this member has left");
@@ -132,7 +132,7 @@ static int go_to_background(struct control_thread *control)
     control->servers = NULL;
     instance_remove_file(control->conductor->instance, "next");
     relays_stop_threads(&control->conductor->relays);
-    fleet_disconnect(control);
+    fleet_disconnect(control->fleet);
     systemd_flush();
     log_writer_flush();
 
@@ -155,13 +155,14 @@ void release_shares(struct control_thread *control, struct main_loop *loop)
 {
     struct conductor *conductor = control->conductor;
 
-    if (!conductor->fleet || fleet_leave(control) == LEAVING_DONE)
+    if (!control->fleet || fleet_leave(control->fleet) == LEAVING_DONE)
         return;
 
     /* It stays open to the end, so that the FIFO has a reader for as long as the lock is held. */
     int requests = release_pipe_open(conductor->instance);
     int error = requests < 0 ? requests : go_to_background(control);
-    AUTO_FREE char *fault = error ? must_format("%s", strerror(-error)) : fleet_reconnect(control);
+    AUTO_FREE char *fault = error ? must_format("%s", strerror(-error))
+                                  : fleet_reconnect(control->fleet, conductor->loop.base);
 
     if (fault)
         log_line("fleet: this member's shares stay with it: %s", fault);

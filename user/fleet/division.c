@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define HAND_DIVISOR 10
+#define IDLE_DIVISOR 10
 
 enum stage {
     STAGE_WANTS,
@@ -13,7 +13,7 @@ enum stage {
 
 struct filling {
     const struct division *division;
-    uint32_t wants[LEDGER_PEERS_MAX];
+    uint32_t wants[REPLICA_PEERS_MAX];
     enum stage stage;
 };
 
@@ -26,7 +26,7 @@ bool claim_goes_before(const struct claim *a, const struct claim *b)
     return strcmp(a->peer->name, b->peer->name) < 0;
 }
 
-/* For one more slot than `base`. */
+/* Whether `a` gets a leftover slot before `b`, on top of the `base` that each has been given. */
 static bool is_preferred(const struct claim *a, uint64_t a_base, const struct claim *b,
                          uint64_t b_base)
 {
@@ -35,24 +35,24 @@ static bool is_preferred(const struct claim *a, uint64_t a_base, const struct cl
     return a_has != (b->share > b_base) ? a_has : claim_goes_before(a, b);
 }
 
-static int by_right_to_a_hand(const void *a, const void *b, void *bids)
+static int by_right_to_a_slot(const void *a, const void *b, void *bids)
 {
     const struct claim *all = bids;
 
     return is_preferred(&all[*(const uint16_t *)a], 0, &all[*(const uint16_t *)b], 0) ? -1 : 1;
 }
 
-static void give_hands(struct filling *filling)
+static void keep_slots_for_idle(struct filling *filling)
 {
     const struct division *division = filling->division;
-    uint16_t idle[LEDGER_PEERS_MAX];
+    uint16_t idle[REPLICA_PEERS_MAX];
     size_t count = 0;
 
     for (size_t i = 0; i < division->count; i++)
         if (!division->bids[i].want)
             idle[count++] = (uint16_t)i;
-    qsort_r(idle, count, sizeof(*idle), by_right_to_a_hand, division->bids);
-    for (size_t i = 0; i < MIN(count, division->pool / HAND_DIVISOR); i++)
+    qsort_r(idle, count, sizeof(*idle), by_right_to_a_slot, division->bids);
+    for (size_t i = 0; i < MIN(count, division->pool / IDLE_DIVISOR); i++)
         filling->wants[idle[i]] = 1;
 }
 
@@ -75,7 +75,7 @@ static uint64_t total_at(const struct filling *filling, uint64_t level)
     return total;
 }
 
-/* The highest that the pool can fill. */
+/* Max-min fairness: the highest level to which the pool can raise every member's part. */
 static uint64_t find_level(struct filling *filling)
 {
     uint64_t pool = filling->division->pool;
@@ -105,7 +105,7 @@ uint32_t division_target(const struct division *division)
     for (size_t i = 1; i < division->count; i++)
         filling.wants[i] = division->bids[i].want;
     if (division->refuses)
-        give_hands(&filling);
+        keep_slots_for_idle(&filling);
 
     uint64_t level = find_level(&filling);
     uint64_t own = part_at(&filling, 0, level);

@@ -141,7 +141,7 @@ const char *etcd_error(const json_t *message)
 }
 
 static const char *read_pair(const char *prefix, const json_t *pair, bool deleted,
-                             struct ledger *ledger)
+                             struct replica *replica)
 {
     size_t key_size;
     size_t value_size;
@@ -154,13 +154,13 @@ static const char *read_pair(const char *prefix, const json_t *pair, bool delete
     /* A zero byte must not make it pass for what comes before. */
     if (strlen(value) != value_size)
         value[0] = '\0';
-    return ledger_apply(ledger, strlen(key) == key_size ? key + strlen(prefix) : "",
-                        deleted ? NULL : value, revision)
+    return replica_apply(replica, strlen(key) == key_size ? key + strlen(prefix) : "",
+                         deleted ? NULL : value, revision)
                ? "the fleet has too many members or claims"
                : NULL;
 }
 
-const char *etcd_read_page(const char *prefix, const json_t *reply, struct ledger *ledger,
+const char *etcd_read_page(const char *prefix, const json_t *reply, struct replica *replica,
                            json_t **next)
 {
     const json_t *pairs = json_object_get(reply, "kvs");
@@ -169,7 +169,7 @@ const char *etcd_read_page(const char *prefix, const json_t *reply, struct ledge
 
     *next = NULL;
     for (size_t i = 0; i < count && !fault; i++)
-        fault = read_pair(prefix, json_array_get(pairs, i), false, ledger);
+        fault = read_pair(prefix, json_array_get(pairs, i), false, replica);
     if (fault || !json_is_true(json_object_get(reply, "more")))
         return fault;
     if (!count)
@@ -182,7 +182,7 @@ const char *etcd_read_page(const char *prefix, const json_t *reply, struct ledge
     return NULL;
 }
 
-const char *etcd_read_events(const char *prefix, const json_t *message, struct ledger *ledger)
+const char *etcd_read_events(const char *prefix, const json_t *message, struct replica *replica)
 {
     const json_t *result = json_object_get(message, "result");
     const json_t *events = json_object_get(result, "events");
@@ -196,7 +196,7 @@ const char *etcd_read_events(const char *prefix, const json_t *message, struct l
         const char *type = json_string_value(json_object_get(event, "type"));
 
         fault = read_pair(prefix, json_object_get(event, "kv"), type && strcmp(type, "DELETE") == 0,
-                          ledger);
+                          replica);
     }
     return fault;
 }

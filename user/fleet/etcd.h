@@ -3,7 +3,7 @@
 
 #include <jansson.h>
 
-#include "fleet/ledger.h"
+#include "fleet/replica.h"
 #include "fleet/transaction.h"
 
 /* Every key of the fleet begins with `prefix`, which ends in a slash. */
@@ -20,6 +20,6 @@ enum verdict etcd_verdict(const json_t *reply);
 const char *etcd_error(const json_t *message);
 
 /* These two return NULL, or a static message. `*next` gets the next page's `from`, or NULL. */
-const char *etcd_read_page(const char *prefix, const json_t *reply, struct ledger *ledger,
+const char *etcd_read_page(const char *prefix, const json_t *reply, struct replica *replica,
                            json_t **next);
-const char *etcd_read_events(const char *prefix, const json_t *message, struct ledger *ledger);
+const char *etcd_read_events(const char *prefix, const json_t *message, struct replica *replica);

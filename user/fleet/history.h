@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "fleet/ledger.h"
+#include "fleet/replica.h"
 
 struct history {
     char *id;         /* the value of the key `history`; NULL if nothing is remembered */
@@ -15,10 +15,10 @@ struct history {
 };
 
 void history_free(struct history *history);
-/* Remembers the ledger in place of what it had. Returns whether that differs. */
-bool history_follow(struct history *history, struct ledger *ledger);
-/* Whether the ledger lacks changes that etcd once had. */
-bool history_is_lost(const struct history *history, const struct ledger *ledger);
-/* These two leave out the names that it has, and any past LEDGER_PEERS_MAX. */
+/* Remembers the replica in place of what it had. Returns whether that differs. */
+bool history_follow(struct history *history, struct replica *replica);
+/* Whether the replica lacks changes that etcd once had. */
+bool history_is_lost(const struct history *history, const struct replica *replica);
+/* These two leave out the names that it has, and any past REPLICA_PEERS_MAX. */
 void history_add_member(struct history *history, const char *name);
-void history_add_members(struct history *history, const struct ledger *ledger);
+void history_add_members(struct history *history, const struct replica *replica);

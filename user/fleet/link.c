@@ -25,14 +25,14 @@ void link_fail(struct etcd_link *link, const char *cause)
     unsigned pause = MIN(RETRY_MS * (rounds + 1ULL), RETRY_MS_MOST);
 
     snprintf(link->fault, sizeof(link->fault), "%s: %s", link_server(link), text);
-    poster_cancel_all(link->poster);
+    rpc_cancel_all(link->client);
     member_go_offline(link->member);
     link->server = (link->server + 1) % link->config.url_count;
     link->started = false;
     link->due = clock_now() + pause / 2 + arc4random_uniform(pause);
 }
 
-/* Returns whether the reply is one to go on with. */
+/* Returns false, and fails the link, for a fault or an error from etcd. */
 static bool accept_reply(struct etcd_link *link, const json_t *reply, const char *fault)
 {
     fault = fault ? fault : etcd_error(reply);
@@ -41,11 +41,11 @@ static bool accept_reply(struct etcd_link *link, const json_t *reply, const char
     return !fault;
 }
 
-static void post(struct etcd_link *link, const char *path, json_t *body, long timeout_ms,
-                 post_handler *handler)
+static void send_rpc(struct etcd_link *link, const char *path, json_t *body, long timeout_ms,
+                     rpc_handler *handler)
 {
-    poster_send(link->poster, (struct post_request){link_server(link), path, body, timeout_ms},
-                handler, link);
+    rpc_send(link->client, (struct rpc_request){link_server(link), path, body, timeout_ms}, handler,
+             link);
 }
 
 static void on_renewed(void *context, const json_t *reply, const char *fault)
@@ -79,10 +79,10 @@ static void on_events(void *context, const json_t *message, const char *fault)
 {
     struct etcd_link *link = context;
     struct member *member = link->member;
-    bool was_behind = member->ledger.revision < member->written;
+    bool was_behind = member->replica.revision < member->written;
 
     if (accept_reply(link, message, fault) &&
-        accept_reply(link, NULL, etcd_read_events(link->prefix, message, &member->ledger)) &&
+        accept_reply(link, NULL, etcd_read_events(link->prefix, message, &member->replica)) &&
         was_behind && member_is_current(member))
         link->on_progress(link);
 }
@@ -90,65 +90,66 @@ static void on_events(void *context, const json_t *message, const char *fault)
 static void on_page(void *context, const json_t *reply, const char *fault)
 {
     struct etcd_link *link = context;
-    struct ledger *ledger = &link->member->ledger;
+    struct replica *replica = &link->member->replica;
     json_auto_t *next = NULL;
 
     if (!accept_reply(link, reply, fault))
         return;
     if (!link->listed) {
         link->listed = etcd_revision(reply);
-        ledger_clear(ledger);
-        ledger_prune(ledger);
+        replica_clear(replica);
+        replica_prune(replica);
     }
-    if (!accept_reply(link, NULL, etcd_read_page(link->prefix, reply, ledger, &next)))
+    if (!accept_reply(link, NULL, etcd_read_page(link->prefix, reply, replica, &next)))
         return;
     if (next) {
-        post(link, "/v3/kv/range", etcd_list(link->prefix, next, link->listed), PAGE_TIMEOUT_MS,
-             on_page);
+        send_rpc(link, "/v3/kv/range", etcd_list(link->prefix, next, link->listed), PAGE_TIMEOUT_MS,
+                 on_page);
         return;
     }
-    ledger->revision = link->listed;
-    post(link, "/v3/watch", etcd_watch(link->prefix, link->listed), 0, on_events);
-    post(link, "/v3/lease/grant", json_pack("{si}", "TTL", MEMBER_LEASE_MS / 1000),
-         LINK_REQUEST_TIMEOUT_MS, on_granted);
+    replica->revision = link->listed;
+    send_rpc(link, "/v3/watch", etcd_watch(link->prefix, link->listed), 0, on_events);
+    send_rpc(link, "/v3/lease/grant", json_pack("{si}", "TTL", MEMBER_LEASE_MS / 1000),
+             LINK_REQUEST_TIMEOUT_MS, on_granted);
 }
 
 void link_tick(struct etcd_link *link, uint64_t now)
 {
     const struct member *member = link->member;
 
-    if (member_is_ousted(member))
+    if (member_is_evicted(member))
         link_fail(link, "this member's lease ran out, or its key was changed");
-    else if (member->membership == MEMBERSHIP_JOINED && member->ledger.revision < member->written &&
+    else if (member->membership == MEMBERSHIP_JOINED &&
+             member->replica.revision < member->written &&
              now > link->written_at + WATCH_PATIENCE_MS)
         link_fail(link, "the watch has fallen behind");
     if (now < link->due)
         return;
     link->due = NEVER;
     if (link->started) {
-        post(link, "/v3/lease/keepalive",
-             json_pack("{so}", "ID", json_sprintf("%lld", (long long)link->lease)),
-             LINK_REQUEST_TIMEOUT_MS, on_renewed);
+        send_rpc(link, "/v3/lease/keepalive",
+                 json_pack("{so}", "ID", json_sprintf("%lld", (long long)link->lease)),
+                 LINK_REQUEST_TIMEOUT_MS, on_renewed);
         return;
     }
     link->started = true;
     link->listed = 0;
-    post(link, "/v3/kv/range", etcd_list(link->prefix, NULL, 0), PAGE_TIMEOUT_MS, on_page);
+    send_rpc(link, "/v3/kv/range", etcd_list(link->prefix, NULL, 0), PAGE_TIMEOUT_MS, on_page);
 }
 
-static struct post_request request_for(struct etcd_link *link, struct transaction *transaction)
+static struct rpc_request request_for(struct etcd_link *link, struct transaction *transaction)
 {
     json_t *body = etcd_transaction(link->prefix, transaction, link->lease);
 
     transaction_clear(transaction);
     link->transactions++;
-    return (struct post_request){link_server(link), "/v3/kv/txn", body, LINK_REQUEST_TIMEOUT_MS};
+    return (struct rpc_request){link_server(link), "/v3/kv/txn", body, LINK_REQUEST_TIMEOUT_MS};
 }
 
-void link_post(struct etcd_link *link, struct transaction *transaction, post_handler *handler,
-               void *context)
+void link_request(struct etcd_link *link, struct transaction *transaction, rpc_handler *handler,
+                  void *context)
 {
-    poster_send(link->poster, request_for(link, transaction), handler, context);
+    rpc_send(link->client, request_for(link, transaction), handler, context);
 }
 
 static void on_verdict(void *context, const json_t *reply, const char *fault)
@@ -168,7 +169,7 @@ static void on_verdict(void *context, const json_t *reply, const char *fault)
 
 void link_propose(struct etcd_link *link, struct transaction *transaction)
 {
-    link_post(link, transaction, on_verdict, link);
+    link_request(link, transaction, on_verdict, link);
 }
 
 static void on_any_verdict(void *context, const json_t *reply, const char *fault)
@@ -178,7 +179,7 @@ static void on_any_verdict(void *context, const json_t *reply, const char *fault
 
 void link_send(struct etcd_link *link, struct transaction *transaction)
 {
-    link_post(link, transaction, on_any_verdict, link);
+    link_request(link, transaction, on_any_verdict, link);
 }
 
 char *link_judge(const struct etcd_link *link, const json_t *reply, const char *fault)
@@ -196,7 +197,7 @@ char *link_judge(const struct etcd_link *link, const json_t *reply, const char *
 char *link_commit(struct etcd_link *link, struct transaction *transaction)
 {
     json_auto_t *reply = NULL;
-    AUTO_FREE char *fault = poster_call(link->poster, request_for(link, transaction), &reply);
+    AUTO_FREE char *fault = rpc_call(link->client, request_for(link, transaction), &reply);
 
     return link_judge(link, reply, fault);
 }
@@ -208,14 +209,14 @@ char *link_open(struct etcd_link *link, struct event_base *base, const struct fl
                                .config = *config,
                                .prefix = must_format("penstock/%s/", config->name),
                                .server = arc4random_uniform(config->url_count)};
-    return poster_open(&link->poster, base, config);
+    return rpc_open(&link->client, base, config);
 }
 
 void link_close(struct etcd_link *link)
 {
-    if (link->poster)
-        poster_close(link->poster);
+    if (link->client)
+        rpc_close(link->client);
     free(link->prefix);
-    link->poster = NULL;
+    link->client = NULL;
     link->prefix = NULL;
 }

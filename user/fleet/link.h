@@ -4,15 +4,15 @@
  */
 #pragma once
 
-#include "fleet/http.h"
 #include "fleet/member.h"
+#include "fleet/rpc.h"
 
 #define LINK_FAULT_SIZE 256
 #define LINK_REQUEST_TIMEOUT_MS 2000
 
 struct etcd_link {
     struct member *member;
-    struct poster *poster;
+    struct rpc_client *client;
     struct fleet_config config;
     char *prefix;
     void (*on_progress)(struct etcd_link *link); /* the member may have more to do at once */
@@ -40,13 +40,13 @@ const char *link_server(const struct etcd_link *link);
 void link_fail(struct etcd_link *link, const char *cause);
 /* Starts and renews what is due. */
 void link_tick(struct etcd_link *link, uint64_t now);
-/* These four clear the transaction. The first is for one from member_propose(). */
+/* These four send the transaction and clear it. The first is for one from member_propose(). */
 void link_propose(struct etcd_link *link, struct transaction *transaction);
 /* For one whose verdict does not matter. */
 void link_send(struct etcd_link *link, struct transaction *transaction);
 /* The handler is not called if the link fails first. */
-void link_post(struct etcd_link *link, struct transaction *transaction, post_handler *handler,
-               void *context);
+void link_request(struct etcd_link *link, struct transaction *transaction, rpc_handler *handler,
+                  void *context);
 /* Blocks the thread for a few seconds at most. Returns as link_judge() does. */
 char *link_commit(struct etcd_link *link, struct transaction *transaction);
 /* Returns NULL if the transaction is done, or else a message that the caller frees. */

@@ -7,26 +7,26 @@
 #include "fleet/roll_call.h"
 
 #define CLAIMS_PER_TRANSACTION (TRANSACTION_SIZE - 8)
-#define CALM_CLAIMS_PER_TRANSACTION (CLAIMS_PER_TRANSACTION / 2)
-#define TWIN_MS (3 * MEMBER_LEASE_MS)
+#define ROUTINE_CLAIMS_PER_TRANSACTION (CLAIMS_PER_TRANSACTION / 2)
+#define DUPLICATE_MS (3 * MEMBER_LEASE_MS)
 
 /* Every write reaches every member, so these grow with the fleet. */
-#define PACE_MS_PER_PEER 5
-#define PACE_BURST 4
-#define TIDY_MS_PER_PEER 100
-#define TIDY_MS_LEAST 500
+#define WRITE_MS_PER_PEER 5
+#define WRITE_BURST 4
+#define REBALANCE_MS_PER_PEER 100
+#define REBALANCE_MS_LEAST 500
 #define BACKOFF_MS_PER_PEER 6
 #define BACKOFF_DOUBLINGS_MAX 8
 
 void member_init(struct member *member, const char *name, const char *token, unsigned seed)
 {
-    *member = (struct member){.token = must_format("%s", token), .seed = seed, .looks = 1};
-    ledger_init(&member->ledger, name);
+    *member = (struct member){.token = must_format("%s", token), .seed = seed, .samples = 1};
+    replica_init(&member->replica, name);
 }
 
 void member_free(struct member *member)
 {
-    ledger_free(&member->ledger);
+    replica_free(&member->replica);
     history_free(&member->history);
     free(member->token);
 }
@@ -34,7 +34,7 @@ void member_free(struct member *member)
 void member_go_online(struct member *member)
 {
     member->membership = MEMBERSHIP_JOINING;
-    member->written = member->tidy_round = 0;
+    member->written = member->rebalance_round = 0;
     member->contested_since = 0;
     member->trusts = false;
 }
@@ -47,30 +47,30 @@ void member_go_offline(struct member *member)
     member->was_cut_off = true;
 }
 
-void member_observe(struct member *member, struct account *account, const struct usage *usage,
+void member_observe(struct member *member, struct shared_limit *limit, const struct usage *usage,
                     uint64_t now)
 {
-    account->seen = member->looks;
-    if (holding_observe(&account->own, usage, now))
-        account->settled = false;
+    limit->seen = member->samples;
+    if (own_share_observe(&limit->own, usage, now))
+        limit->up_to_date = false;
 }
 
-void member_end_look(struct member *member, uint64_t now)
+void member_end_sample(struct member *member, uint64_t now)
 {
-    for (struct account *account = member->ledger.accounts; account; account = account->hh.next)
-        if (!member_has_observed(member, account))
-            member_observe(member, account, NULL, now);
-    member->looks++;
+    for (struct shared_limit *limit = member->replica.limits; limit; limit = limit->hh.next)
+        if (!member_has_observed(member, limit))
+            member_observe(member, limit, NULL, now);
+    member->samples++;
 }
 
 static bool has_caught_up(const struct member *member)
 {
-    return !member->awaits_verdict && member->ledger.revision >= member->written;
+    return !member->awaits_verdict && member->replica.revision >= member->written;
 }
 
-bool member_is_ousted(const struct member *member)
+bool member_is_evicted(const struct member *member)
 {
-    const struct peer *self = member->ledger.self;
+    const struct peer *self = member->replica.self;
 
     return member->membership == MEMBERSHIP_JOINED && has_caught_up(member) &&
            (self->revision != member->joined || !self->alive);
@@ -79,62 +79,62 @@ bool member_is_ousted(const struct member *member)
 bool member_is_current(const struct member *member)
 {
     return member->membership == MEMBERSHIP_JOINED && has_caught_up(member) &&
-           !member_is_ousted(member);
+           !member_is_evicted(member);
 }
 
 void member_prune(struct member *member)
 {
     if (!member->awaits_verdict)
-        ledger_prune(&member->ledger);
+        replica_prune(&member->replica);
 }
 
 static uint64_t peer_count(const struct member *member)
 {
-    return HASH_COUNT(member->ledger.peers);
+    return HASH_COUNT(member->replica.peers);
 }
 
 static bool has_own_token(const struct member *member)
 {
-    const char *token = member->ledger.self->token;
+    const char *token = member->replica.self->token;
 
     return token && strcmp(token, member->token) == 0;
 }
 
 /*
- * A silent daemon of the same name is taken for this host before a reboot, unless it is a twin. So
- * is one that a snapshot has brought back to life.
+ * A member key with this name and another token is assumed to be this host's from before a reboot,
+ * if it is silent or etcd was restored from a snapshot. Not so if its daemon has been seen to run.
  */
 static void review_name(struct member *member, bool lost, uint64_t now)
 {
-    const struct peer *self = member->ledger.self;
+    const struct peer *self = member->replica.self;
     bool foreign = self->token && !has_own_token(member) && !lost;
 
     if (!foreign || !self->alive)
         member->contested_since = 0;
     else if (!member->contested_since)
         member->contested_since = now;
-    member->has_twin =
-        foreign &&
-        (member->has_twin || (member->contested_since && now >= member->contested_since + TWIN_MS));
-    member->membership =
-        foreign && (self->alive || member->has_twin) ? MEMBERSHIP_CONTESTED : MEMBERSHIP_JOINING;
+    member->has_duplicate =
+        foreign && (member->has_duplicate ||
+                    (member->contested_since && now >= member->contested_since + DUPLICATE_MS));
+    member->membership = foreign && (self->alive || member->has_duplicate) ? MEMBERSHIP_CONTESTED
+                                                                           : MEMBERSHIP_JOINING;
 }
 
-static void plan_alone(const struct member *member, struct account *account, bool lost)
+static void plan_alone(const struct member *member, struct shared_limit *limit, bool lost)
 {
-    struct holding *own = &account->own;
+    struct own_share *own = &limit->own;
     bool unbounded = own->present && own->usage.limit == UNLIMITED && !own->was_limited;
 
     /* The claims that left it so little room may be among what was lost. */
     if (lost)
-        own->held = holding_safe_share(own);
-    /* It was forgotten, or its name is another's. */
+        own->held = own_share_safe(own);
+    /* This member was forgotten, or another daemon has its name. */
     else if (member->membership != MEMBERSHIP_OFFLINE && !has_own_token(member) && !unbounded)
         own->held = 0;
     if (member->membership == MEMBERSHIP_OFFLINE && member->was_cut_off && unbounded &&
-        !account->claim_count)
+        !limit->claim_count)
         own->held = UNLIMITED;
-    own->cap = holding_safe_share(own);
+    own->cap = own_share_safe(own);
 }
 
 static struct circumstances circumstances_at(const struct member *member, uint64_t now)
@@ -142,15 +142,15 @@ static struct circumstances circumstances_at(const struct member *member, uint64
     return (struct circumstances){.now = now,
                                   .trusts = member->trusts,
                                   .may_grow = member->trusts && now >= member->grow_at,
-                                  .may_tidy = now >= member->tidy_at};
+                                  .may_rebalance = now >= member->rebalance_at};
 }
 
 bool member_plan(struct member *member, uint64_t now)
 {
-    struct ledger *ledger = &member->ledger;
+    struct replica *replica = &member->replica;
     bool joined = member->membership == MEMBERSHIP_JOINED;
     bool joining = !joined && member->membership != MEMBERSHIP_OFFLINE;
-    bool lost = joining && history_is_lost(&member->history, ledger);
+    bool lost = joining && history_is_lost(&member->history, replica);
     bool changed = false;
     struct claim next;
 
@@ -160,25 +160,25 @@ bool member_plan(struct member *member, uint64_t now)
         review_name(member, lost, now);
     if (joined)
         roll_call_review(member, now);
-    for (struct account *account = ledger->accounts; account; account = account->hh.next) {
-        struct holding *own = &account->own;
-        uint32_t safe = holding_safe_share(own);
+    for (struct shared_limit *limit = replica->limits; limit; limit = limit->hh.next) {
+        struct own_share *own = &limit->own;
+        uint32_t safe = own_share_safe(own);
 
-        account->settled &= joined && !ledger->upset;
+        limit->up_to_date &= joined && !replica->all_dirty;
         if (!joined)
-            plan_alone(member, account, lost);
-        else if (!account->settled)
-            holding_decide(ledger, account, circumstances_at(member, now), &next);
+            plan_alone(member, limit, lost);
+        else if (!limit->up_to_date)
+            own_share_decide(replica, limit, circumstances_at(member, now), &next);
         changed |= own->present && own->cap != own->applied;
-        member->memo_is_stale |= holding_safe_share(own) != safe;
+        member->cache_is_stale |= own_share_safe(own) != safe;
     }
-    ledger->upset = false;
+    replica->all_dirty = false;
     return changed;
 }
 
 static char *own_key(const struct member *member)
 {
-    return must_format(KEY_MEMBER, member->ledger.self->name);
+    return must_format(KEY_MEMBER, member->replica.self->name);
 }
 
 static void put_own_key(const struct member *member, struct transaction *transaction)
@@ -189,7 +189,7 @@ static void put_own_key(const struct member *member, struct transaction *transac
 
 static void propose_joining(struct member *member, struct transaction *transaction)
 {
-    const struct peer *self = member->ledger.self;
+    const struct peer *self = member->replica.self;
 
     roll_call_join(member, transaction);
     transaction_require(transaction, own_key(member), self->revision);
@@ -199,100 +199,104 @@ static void propose_joining(struct member *member, struct transaction *transacti
                                                     .leased = true});
 }
 
-static char *claim_key(const struct member *member, const struct account *account)
+static char *claim_key(const struct member *member, const struct shared_limit *limit)
 {
-    return must_format(KEY_CLAIM, member->ledger.self->name, account->name);
+    return must_format(KEY_CLAIM, member->replica.self->name, limit->name);
 }
 
-static void write_claim(struct member *member, struct account *account, const struct claim *claim,
-                        struct decision decision, struct transaction *transaction)
+static void write_claim(struct member *member, struct shared_limit *limit,
+                        const struct claim *claim, struct decision decision,
+                        struct transaction *transaction)
 {
-    transaction_require(transaction, claim_key(member, account), claim->revision);
+    transaction_require(transaction, claim_key(member, limit), claim->revision);
     transaction_add(transaction,
-                    (struct operation){.key = claim_key(member, account),
+                    (struct operation){.key = claim_key(member, limit),
                                        .value = decision.withdraws ? NULL : claim_text(claim)});
-    member->memo_is_stale |= decision.held < account->own.held;
-    holding_note_sent(&account->own, decision.held);
-    member->writes[member->write_count].account = account;
+    member->cache_is_stale |= decision.held < limit->own.held;
+    own_share_note_sent(&limit->own, decision.held);
+    member->writes[member->write_count].limit = limit;
     member->writes[member->write_count++].share = decision.held;
 }
 
-/* What one transaction has come to so far. */
+/* A transaction while it is being filled. */
 struct proposal {
     struct transaction *transaction;
     struct circumstances circumstances;
-    size_t calm;
-    bool calm_deferred;
-    bool warns; /* of something that a member about to grow must see first */
+    size_t routine; /* claims of low urgency in it */
+    bool routine_deferred;
+    bool warns; /* it has a change that a member about to grow must see first */
 };
 
 static bool has_turn(const struct member *member, struct proposal *proposal,
                      const struct claim *claim)
 {
-    if (!proposal->circumstances.may_tidy || proposal->calm == CALM_CLAIMS_PER_TRANSACTION)
+    if (!proposal->circumstances.may_rebalance ||
+        proposal->routine == ROUTINE_CLAIMS_PER_TRANSACTION)
         return false;
-    proposal->calm_deferred |= claim->revision > member->tidy_round;
-    proposal->calm += claim->revision <= member->tidy_round;
-    return claim->revision <= member->tidy_round;
+    proposal->routine_deferred |= claim->revision > member->rebalance_round;
+    proposal->routine += claim->revision <= member->rebalance_round;
+    return claim->revision <= member->rebalance_round;
 }
 
-static void propose_claim(struct member *member, struct account *account, struct proposal *proposal)
+static void propose_claim(struct member *member, struct shared_limit *limit,
+                          struct proposal *proposal)
 {
-    const struct claim *booked = account_claim(account, member->ledger.self);
+    const struct claim *stored = claim_of(limit, member->replica.self);
     struct claim next;
     struct decision decision =
-        holding_decide(&member->ledger, account, proposal->circumstances, &next);
+        own_share_decide(&member->replica, limit, proposal->circumstances, &next);
 
-    account->settled = !decision.urgency && !decision.recurs;
+    limit->up_to_date = !decision.urgency && !decision.recurs;
     if (!decision.urgency ||
-        (decision.urgency == URGENCY_CALM && !has_turn(member, proposal, &next)))
+        (decision.urgency == URGENCY_LOW && !has_turn(member, proposal, &next)))
         return;
-    member->guarded |= decision.guarded;
-    proposal->warns |= !decision.withdraws && (!booked || next.limit < booked->limit ||
-                                               claim_occupies(&next) > claim_occupies(booked));
-    write_claim(member, account, &next, decision, proposal->transaction);
+    member->grows |= decision.grows;
+    proposal->warns |= !decision.withdraws && (!stored || next.limit < stored->limit ||
+                                               claim_occupies(&next) > claim_occupies(stored));
+    write_claim(member, limit, &next, decision, proposal->transaction);
 }
 
 static void propose_claims(struct member *member, struct proposal *proposal)
 {
-    struct account *account = member->ledger.accounts;
+    struct shared_limit *limit = member->replica.limits;
     size_t index = 0;
 
-    for (; account && member->write_count < CLAIMS_PER_TRANSACTION; account = account->hh.next)
-        if (index++ >= member->resume_at && !account->settled)
-            propose_claim(member, account, proposal);
-    member->resume_at = account ? index : 0;
+    for (; limit && member->write_count < CLAIMS_PER_TRANSACTION; limit = limit->hh.next)
+        if (index++ >= member->resume_at && !limit->up_to_date)
+            propose_claim(member, limit, proposal);
+    member->resume_at = limit ? index : 0;
 }
 
 static bool propose_changes(struct member *member, uint64_t now, struct transaction *transaction)
 {
     struct proposal proposal = {.transaction = transaction,
                                 .circumstances = circumstances_at(member, now)};
-    uint64_t pace = PACE_MS_PER_PEER * peer_count(member);
+    uint64_t interval = WRITE_MS_PER_PEER * peer_count(member);
     bool resumes = member->resume_at;
 
-    if (!resumes && member->busy_until > now + (PACE_BURST - 1) * pace)
+    if (!resumes && member->busy_until > now + (WRITE_BURST - 1) * interval)
         return false;
-    member->guarded = false;
+    member->grows = false;
     if (roll_call_others(member, transaction))
         proposal.warns = true;
     else
         propose_claims(member, &proposal);
-    if (proposal.calm_deferred && proposal.calm < CALM_CLAIMS_PER_TRANSACTION)
-        member->tidy_round = member->ledger.revision;
+    if (proposal.routine_deferred && proposal.routine < ROUTINE_CLAIMS_PER_TRANSACTION)
+        member->rebalance_round = member->replica.revision;
     if (!resumes && !member->resume_at && !member->to_call)
         roll_call_answer(member, transaction);
-    roll_call_vouch(member, transaction);
+    roll_call_confirm_history(member, transaction);
     if (!transaction->operation_count)
         return false;
-    if (proposal.calm)
-        member->tidy_at = now + MAX(TIDY_MS_LEAST, TIDY_MS_PER_PEER * peer_count(member));
+    if (proposal.routine)
+        member->rebalance_at =
+            now + MAX(REBALANCE_MS_LEAST, REBALANCE_MS_PER_PEER * peer_count(member));
     if (!resumes)
-        member->busy_until = MAX(member->busy_until, now) + pace;
+        member->busy_until = MAX(member->busy_until, now) + interval;
     transaction_require(transaction, own_key(member), member->joined);
-    if (member->guarded)
-        transaction_require(transaction, must_format(KEY_GROWN), member->ledger.grown);
-    if (member->guarded || proposal.warns)
+    if (member->grows)
+        transaction_require(transaction, must_format(KEY_GROWN), member->replica.grown);
+    if (member->grows || proposal.warns)
         transaction_add(transaction, (struct operation){.key = must_format(KEY_GROWN),
                                                         .value = must_format("yes")});
     return true;
@@ -316,7 +320,7 @@ static void back_off(struct member *member, uint64_t now)
     window = MIN(window, 1 + BACKOFF_MS_PER_PEER * peer_count(member));
     member->conflicts++;
     member->grow_at = MAX(member->grow_at, now + (uint64_t)rand_r(&member->seed) % window);
-    member->busy_until -= MIN(member->busy_until, PACE_MS_PER_PEER * peer_count(member));
+    member->busy_until -= MIN(member->busy_until, WRITE_MS_PER_PEER * peer_count(member));
 }
 
 void member_conclude(struct member *member, enum verdict verdict, int64_t revision, uint64_t now)
@@ -335,16 +339,16 @@ void member_conclude(struct member *member, enum verdict verdict, int64_t revisi
         member->trust_at = now + MEMBER_TRUST_MS;
     } else {
         member->written = revision;
-        member->conflicts = member->guarded ? 0 : member->conflicts;
+        member->conflicts = member->grows ? 0 : member->conflicts;
         member->to_call -= member->calling;
-        /* Before the watch says so, since the new shares may be used from now on. */
-        if (member->guarded)
+        /* The watch reports this later, but the new shares are in use from now on. */
+        if (member->grows)
             member->history.revision = revision;
         for (size_t i = 0; i < count; i++) {
-            struct holding *own = &member->writes[i].account->own;
+            struct own_share *own = &member->writes[i].limit->own;
 
-            member->memo_is_stale |= own->held != member->writes[i].share;
-            holding_note_confirmed(own, member->writes[i].share, now);
+            member->cache_is_stale |= own->held != member->writes[i].share;
+            own_share_note_confirmed(own, member->writes[i].share, now);
         }
     }
 }
@@ -358,15 +362,15 @@ static void remove_member(const char *name, struct transaction *transaction)
 
 bool member_has_running(const struct member *member)
 {
-    for (struct account *account = member->ledger.accounts; account; account = account->hh.next)
-        if (account->own.usage.running)
+    for (struct shared_limit *limit = member->replica.limits; limit; limit = limit->hh.next)
+        if (limit->own.usage.running)
             return true;
     return false;
 }
 
 void member_leave(const struct member *member, struct transaction *transaction)
 {
-    const char *name = member->ledger.self->name;
+    const char *name = member->replica.self->name;
 
     transaction_require(transaction, own_key(member), member->joined);
     transaction_add(transaction, (struct operation){.key = must_format(KEY_ALIVE, name)});

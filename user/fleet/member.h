@@ -2,7 +2,7 @@
  * One gateway's side of the protocol, without I/O: etcd's keys, the scheduler's usage and a clock
  * go in, caps and transactions come out. At every tick the caller
  *
- *   1. gives the scheduler each account's cap, and observes its usage under that cap,
+ *   1. gives the scheduler each limit's cap, and observes its usage under that cap,
  *   2. calls member_plan(), and repeats step 1 if a cap has changed,
  *   3. calls member_propose(), sends the transaction if there is one, and reports its verdict.
  *
@@ -18,7 +18,7 @@
 #pragma once
 
 #include "fleet/history.h"
-#include "fleet/ledger.h"
+#include "fleet/replica.h"
 #include "fleet/transaction.h"
 
 #define MEMBER_TICK_MS 50
@@ -33,35 +33,35 @@ enum membership {
 };
 
 struct member {
-    struct ledger ledger;
+    struct replica replica;
     char *token; /* the same for a daemon and those that follow it on its host */
     enum membership membership;
     int64_t joined;  /* the revision of its member key */
-    int64_t written; /* nothing is decided until the ledger has caught up with this */
+    int64_t written; /* nothing is decided until the replica has caught up with this */
     uint64_t contested_since;
-    bool has_twin;    /* the other daemon has outlived any lease that a dead one could have left */
-    bool was_cut_off; /* etcd has been tried in vain */
-    bool memo_is_stale; /* the shares or the history have changed since the caller cleared it */
+    bool has_duplicate;  /* another daemon has kept the name for longer than a dead one's lease */
+    bool was_cut_off;    /* etcd has been tried in vain */
+    bool cache_is_stale; /* the shares or the history have changed since the caller cleared it */
 
     struct history history;
     bool trusts;
     uint64_t trust_at;
-    size_t to_call; /* the first so many of the history's members are yet to be called */
-    size_t calling; /* the last so many of those, by the transaction under way */
+    size_t to_call; /* history.members below this index still need a roll-call key */
+    size_t calling; /* how many of those the transaction under way writes */
 
     struct {
-        struct account *account;
+        struct shared_limit *limit;
         uint32_t share;
     } writes[TRANSACTION_SIZE];
     size_t write_count;
     bool awaits_verdict;
-    bool guarded;
-    size_t resume_at; /* the first account that the last transaction had no room for; or 0 */
+    bool grows;       /* the transaction under way takes capacity */
+    size_t resume_at; /* the first limit that the last transaction had no room for; or 0 */
 
-    uint64_t looks;
-    uint64_t busy_until; /* paces the pressing writes */
-    uint64_t tidy_at;    /* and the calm ones */
-    int64_t tidy_round;  /* claims written since this revision wait for the next round */
+    uint64_t samples;
+    uint64_t busy_until;     /* rate-limits the urgent writes */
+    uint64_t rebalance_at;   /* and the others */
+    int64_t rebalance_round; /* claims written since this revision wait for the next round */
     uint64_t grow_at;
     unsigned conflicts; /* in a row */
     unsigned seed;
@@ -70,23 +70,24 @@ struct member {
 void member_init(struct member *member, const char *name, const char *token, unsigned seed);
 void member_free(struct member *member);
 
-/* The ledger is complete and follows etcd, and there is a lease. */
+/* The replica is complete and follows etcd, and there is a lease. */
 void member_go_online(struct member *member);
 void member_go_offline(struct member *member);
 
-/* A look at the scheduler is one call for each limit that it has, and then the second. */
-void member_observe(struct member *member, struct account *account, const struct usage *usage,
+/* To sample the scheduler, call the first for each limit that it has, and then the second. */
+void member_observe(struct member *member, struct shared_limit *limit, const struct usage *usage,
                     uint64_t now);
-void member_end_look(struct member *member, uint64_t now);
-static inline bool member_has_observed(const struct member *member, const struct account *account)
+void member_end_sample(struct member *member, uint64_t now);
+static inline bool member_has_observed(const struct member *member,
+                                       const struct shared_limit *limit)
 {
-    return account->seen == member->looks;
+    return limit->seen == member->samples;
 }
 
 /* Whether it has joined, and knows the effect of all that it has sent. */
 bool member_is_current(const struct member *member);
 /* Whether it has joined, but etcd no longer says so. It must then go offline and start over. */
-bool member_is_ousted(const struct member *member);
+bool member_is_evicted(const struct member *member);
 
 /* Returns whether a cap has changed. */
 bool member_plan(struct member *member, uint64_t now);

@@ -8,9 +8,9 @@ void roll_call_join(struct member *member, struct transaction *transaction);
 /* For a member that is current: decides whether it trusts etcd, and updates its history. */
 void roll_call_review(struct member *member, uint64_t now);
 
-/* Calls members that are yet to be called, and returns whether that has filled the transaction. */
+/* Adds the roll-call keys that are still to be written. Returns whether there were any. */
 bool roll_call_others(struct member *member, struct transaction *transaction);
 /* Adds the member's answer, if one is due. The transaction must leave all its claims true. */
 void roll_call_answer(const struct member *member, struct transaction *transaction);
 /* Rewrites the key `history`, if the transaction takes capacity or a new member waits for that. */
-void roll_call_vouch(struct member *member, struct transaction *transaction);
+void roll_call_confirm_history(struct member *member, struct transaction *transaction);

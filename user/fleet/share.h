@@ -4,14 +4,14 @@
 #include <stdint.h>
 
 struct share {
-    struct account *account; /* NULL until the fleet has looked */
-    uint64_t picks;          /* as of that look */
+    struct shared_limit *limit; /* NULL until the first sample */
+    uint64_t picks;             /* as of the last sample */
     uint32_t cap;
     uint32_t stranded;
 };
 
 struct service_share {
     struct share total;
-    uint64_t queue_refusals; /* as of the last look */
+    uint64_t queue_refusals; /* as of the last sample */
     uint64_t sorter_refusals;
 };

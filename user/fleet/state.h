@@ -1,38 +1,69 @@
-/* What the parts of a running fleet member share. */
+/* What the files behind fleet.h share. */
 #pragma once
 
-#include "daemon/control_thread.h"
+#include "fleet/fleet.h"
 #include "fleet/link.h"
-#include "fleet/memo.h"
-#include "fleet/requests.h"
+#include "fleet/share_cache.h"
 
 #define NO_FLEET_TEXT "this gateway is in no fleet: its configuration has no Fleet"
+/* As many as the control socket has clients. */
+#define FLEET_COMMANDS_MAX 64
+
+/* An operator's change on its way to etcd. */
+struct fleet_command {
+    struct fleet *fleet;
+    uint64_t number;
+    uint64_t deadline; /* 0 once it has its result */
+    char *fault;
+    char *subject; /* a target, or a member */
+    char *before;  /* the target's limit; NULL for a member */
+    char *after;
+};
 
 struct fleet {
-    struct control_thread *control;
+    struct fleet_callbacks callbacks;
     struct member member;
     struct etcd_link link;
-    struct memo memo;
-    struct fleet_requests requests;
+    struct share_cache cache;
     struct transaction transaction;
     struct event *tick;
     char *name; /* the member's */
     bool takes_over;
-    bool in_background; /* it runs on the scheduler's thread, and admits no more */
-    json_t *inherited;  /* the predecessor's memo, until etcd has answered or failed to */
-    int64_t obeyed;     /* the orders up to this revision */
+    bool in_background; /* the daemon has stopped, and this process waits for its connections */
+    json_t *inherited;  /* the predecessor's share cache, until etcd has answered or failed to */
+    int64_t applied;    /* the fleet-wide settings up to this revision */
     uint64_t review_at;
+
+    uint64_t command_count;
+    struct fleet_command commands[FLEET_COMMANDS_MAX]; /* by number, as a ring */
+
     enum membership reported;
     bool reported_outage;
     bool reported_roll_call;
     uint32_t disputed; /* limits */
 };
 
-/* In orders.c. Applies the values from `set --fleet` that are new. */
-void orders_obey(struct fleet *fleet);
-/* Deletes those that a reload or a local `set` has replaced here. */
-void orders_review(struct fleet *fleet);
+static inline const struct config *running_config(const struct fleet *fleet)
+{
+    return fleet->callbacks.config(fleet->callbacks.context);
+}
 
-/* In report.c. Logs what has changed about the members and their limits. */
-void report_changes(struct fleet *fleet);
-struct fleet_view report_summary(const struct fleet *fleet);
+/* The key that a fleet shares for SERVICE/BACKEND or for SERVICE. */
+static inline const char *limit_key(const char *target)
+{
+    return strchr(target, '/') ? "MultiMax" : "TotalMultiMax";
+}
+
+/* commands.c. Applies the values from `set --fleet` that are new. */
+void fleet_apply_settings(struct fleet *fleet);
+/* Deletes from etcd those that a reload or a local `set` has replaced here. */
+void fleet_withdraw_settings(struct fleet *fleet);
+/* Fails the commands whose request was cancelled when the link failed. */
+void fleet_expire_commands(struct fleet *fleet, uint64_t now);
+void fleet_free_commands(struct fleet *fleet);
+
+/* report.c */
+__attribute__((format(printf, 3, 4))) void
+fleet_notify(const struct fleet *fleet, const char *target, const char *format, ...);
+/* Logs what has changed about the members and their limits. */
+void fleet_log_changes(struct fleet *fleet);

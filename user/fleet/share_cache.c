@@ -1,4 +1,4 @@
-#include "fleet/memo.h"
+#include "fleet/share_cache.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -10,18 +10,18 @@
 #include "base/log.h"
 #include "base/memory.h"
 
-json_t *memo_read(const struct memo *memo, const char *member, int64_t *age_ms)
+json_t *share_cache_read(const struct share_cache *cache, const char *member, int64_t *age_ms)
 {
-    json_auto_t *content = json_load_file(memo->path, 0, NULL);
+    json_auto_t *content = json_load_file(cache->path, 0, NULL);
     const char *fleet;
     const char *name;
     const char *token;
     struct stat file;
     struct timespec now;
 
-    if (stat(memo->path, &file) ||
+    if (stat(cache->path, &file) ||
         json_unpack(content, "{ssssss}", "fleet", &fleet, "member", &name, "token", &token) ||
-        strcmp(fleet, memo->fleet) != 0 || strcmp(name, member) != 0)
+        strcmp(fleet, cache->fleet) != 0 || strcmp(name, member) != 0)
         return NULL;
     clock_gettime(CLOCK_REALTIME, &now);
     *age_ms =
@@ -55,20 +55,20 @@ static void restore_limits(const json_t *content, struct member *member, bool wi
         if (share < 0 || share > UNLIMITED)
             continue;
 
-        struct holding *own = &ledger_account(&member->ledger, json_object_iter_key(at))->own;
+        struct own_share *own = &replica_limit(&member->replica, json_object_iter_key(at))->own;
 
         own->held = with_shares ? (uint32_t)share : 0;
         own->was_limited = share != UNLIMITED;
     }
 }
 
-void memo_restore(const json_t *content, struct member *member)
+void share_cache_restore(const json_t *content, struct member *member)
 {
     restore_history(json_object_get(content, "history"), &member->history);
     restore_limits(content, member, false);
 }
 
-void memo_restore_shares(const json_t *content, struct member *member)
+void share_cache_restore_shares(const json_t *content, struct member *member)
 {
     restore_limits(content, member, true);
 }
@@ -86,39 +86,38 @@ static json_t *describe_history(const struct history *history)
                      "grown", (json_int_t)history->grown, "members", members);
 }
 
-json_t *memo_content(const char *fleet, const struct member *member, bool with_shares)
+json_t *share_cache_content(const char *fleet, const struct member *member, bool with_shares)
 {
     json_t *shares = json_object();
 
-    /* A share of 0 tells of a limit that only other members' files have. */
-    for (const struct account *account = member->ledger.accounts; account;
-         account = account->hh.next) {
-        uint32_t share = with_shares ? holding_safe_share(&account->own) : 0;
+    /* A share of 0 records that there is a limit, which may be set only on other members. */
+    for (const struct shared_limit *limit = member->replica.limits; limit; limit = limit->hh.next) {
+        uint32_t share = with_shares ? own_share_safe(&limit->own) : 0;
 
-        if (share || account->own.was_limited)
-            json_object_set_new(shares, account->name, json_integer(share));
+        if (share || limit->own.was_limited)
+            json_object_set_new(shares, limit->name, json_integer(share));
     }
-    return json_pack("{sssssssoso*}", "fleet", fleet, "member", member->ledger.self->name, "token",
+    return json_pack("{sssssssoso*}", "fleet", fleet, "member", member->replica.self->name, "token",
                      member->token, "shares", shares, "history",
                      describe_history(&member->history));
 }
 
-void memo_write(struct memo *memo, const struct member *member, bool with_shares)
+void share_cache_write(struct share_cache *cache, const struct member *member, bool with_shares)
 {
-    AUTO_FREE char *draft = must_format("%s.new", memo->path);
-    json_auto_t *content = memo_content(memo->fleet, member, with_shares);
+    AUTO_FREE char *draft = must_format("%s.new", cache->path);
+    json_auto_t *content = share_cache_content(cache->fleet, member, with_shares);
 
-    if (json_dump_file(content, draft, JSON_COMPACT) == 0 && rename(draft, memo->path) == 0)
+    if (json_dump_file(content, draft, JSON_COMPACT) == 0 && rename(draft, cache->path) == 0)
         return;
-    if (!memo->failure_logged)
-        log_failure(-errno, "a restart will have to wait for etcd: cannot write %s", memo->path);
-    memo->failure_logged = true;
-    /* The old one may promise too much. */
-    unlink(memo->path);
+    if (!cache->failure_logged)
+        log_failure(-errno, "a restart will have to wait for etcd: cannot write %s", cache->path);
+    cache->failure_logged = true;
+    /* The old file may have larger shares than etcd does. */
+    unlink(cache->path);
     unlink(draft);
 }
 
-void memo_touch(const struct memo *memo)
+void share_cache_touch(const struct share_cache *cache)
 {
-    utimensat(AT_FDCWD, memo->path, NULL, 0);
+    utimensat(AT_FDCWD, cache->path, NULL, 0);
 }

@@ -8,7 +8,7 @@
  *   grown                rewritten whenever a claim takes capacity
  *   history              an id, which is replaced when etcd has lost data. Members that trust etcd
  *                        rewrite it when they grow, and to tell a new member that it may too
- *   order/TARGET         the value from `penstock set --fleet`
+ *   order/TARGET         a fleet-wide setting, from `penstock set --fleet`
  *
  * Other keys are ignored. A claim that cannot be read stops all changes to that limit's shares.
  *
@@ -23,21 +23,22 @@
 
 #include <penstock/limit.h>
 
-#include "fleet/holding.h"
+#include "fleet/own_share.h"
 
-#define LEDGER_PEERS_MAX 1024
-#define LEDGER_CLAIMS_MAX 1000000
-#define LEDGER_ORDERS_MAX 1024
-#define LEDGER_TEXT_MAX 255 /* of a name, a token or an order */
+#define REPLICA_PEERS_MAX 1024
+#define REPLICA_CLAIMS_MAX 1000000
+#define REPLICA_SETTINGS_MAX 1024
+#define REPLICA_TEXT_MAX 255 /* of a name, a token or a setting */
 
 #define KEY_MEMBER "member/%s"
 #define KEY_ALIVE "alive/%s"
 #define KEY_CLAIM "claim/%s %s"
 #define KEY_GROWN "grown"
 #define KEY_HISTORY "history"
-#define KEY_ORDER "order/%s"
+#define KEY_SETTING "order/%s"
 #define ROLL_CALL "roll-call" /* no limit has a name without a slash */
 
+/* A member, this one included. */
 struct peer {
     char *name;
     char *token;      /* NULL without a member key */
@@ -46,15 +47,16 @@ struct peer {
     bool alive;
     bool reported_silent;
     bool reported_missing;
-    uint32_t claims; /* with that key */
+    uint32_t claims; /* its keys under claim/ */
     UT_hash_handle hh;
 };
 
+/* One member's record for one limit. */
 struct claim {
     struct peer *peer;
     int64_t revision;
     uint64_t turn;  /* the revision since which it has wanted a share and had none; or 0 */
-    uint32_t share; /* it admits no more than this */
+    uint32_t share; /* the member admits no more than this */
     uint32_t used;  /* above `share` only for connections that no share covered when it joined */
     uint32_t want;
     uint32_t limit;
@@ -63,36 +65,36 @@ struct claim {
 };
 
 /* One MultiMax or TotalMultiMax. */
-struct account {
+struct shared_limit {
     char *name;
     struct claim *claims;
     size_t claim_count;
-    struct holding own;
-    bool settled;     /* nothing has changed since there was last nothing to do */
-    uint64_t seen;    /* the last look at the scheduler that found it */
-    uint8_t disputed; /* for so many reviews in a row */
+    struct own_share own;
+    bool up_to_date;  /* there was nothing to do, and nothing has changed since */
+    uint64_t seen;    /* the number of the last sample that had it */
+    uint8_t disputed; /* reviews in a row at which the members disagreed */
     UT_hash_handle hh;
 };
 
-struct fleet_order {
+struct fleet_setting {
     char *target;
     char *value;
     int64_t revision;
     UT_hash_handle hh;
 };
 
-struct ledger {
+struct replica {
     struct peer *self;
     struct peer *peers;
-    struct account *accounts;
-    struct fleet_order *orders;
+    struct shared_limit *limits;
+    struct fleet_setting *settings;
     size_t claim_count;
     int64_t revision;
     int64_t grown; /* the revision of that key */
     char *history; /* NULL without that key */
     int64_t history_revision;
     uint32_t called;      /* members that have yet to answer a roll call */
-    bool upset;           /* by a change that bears on every account */
+    bool all_dirty;       /* a change bears on every limit */
     bool members_changed; /* since the reader last cleared it */
 };
 
@@ -101,21 +103,21 @@ static inline uint32_t claim_occupies(const struct claim *claim)
     return MAX(claim->share, claim->used);
 }
 
-void ledger_init(struct ledger *ledger, const char *self);
-void ledger_free(struct ledger *ledger);
+void replica_init(struct replica *replica, const char *self);
+void replica_free(struct replica *replica);
 /* Forgets what etcd had, before it is read anew. */
-void ledger_clear(struct ledger *ledger);
-/* Frees the peers and accounts that nothing refers to. */
-void ledger_prune(struct ledger *ledger);
+void replica_clear(struct replica *replica);
+/* Frees the peers and limits that nothing refers to. */
+void replica_prune(struct replica *replica);
 /* `value` is NULL for a deletion. Returns 0, or -E2BIG when the copy is no longer complete. */
-int ledger_apply(struct ledger *ledger, const char *key, const char *value, int64_t revision);
+int replica_apply(struct replica *replica, const char *key, const char *value, int64_t revision);
 
-/* Makes it if need be. */
-struct account *ledger_account(struct ledger *ledger, const char *name);
+/* Finds or makes it. */
+struct shared_limit *replica_limit(struct replica *replica, const char *name);
 /* These three return NULL if there is none. */
-struct peer *ledger_find_peer(const struct ledger *ledger, const char *name);
-struct fleet_order *ledger_find_order(const struct ledger *ledger, const char *target);
-struct claim *account_claim(const struct account *account, const struct peer *peer);
+struct peer *replica_find_peer(const struct replica *replica, const char *name);
+struct fleet_setting *replica_find_setting(const struct replica *replica, const char *target);
+struct claim *claim_of(const struct shared_limit *limit, const struct peer *peer);
 
 /* The caller frees it. */
 char *claim_text(const struct claim *claim);

@@ -1,4 +1,4 @@
-#include "fleet/http.h"
+#include "fleet/rpc.h"
 
 #include <curl/curl.h>
 #include <dlfcn.h>
@@ -28,25 +28,25 @@ static struct {
     CURL_FUNCTIONS(DECLARE)
 } curl;
 
-struct post {
+struct rpc {
     CURL *easy;
     struct evbuffer *input;
-    post_handler *handler;
+    rpc_handler *handler;
     void *context;
     bool streams;
     bool finished;
     CURLcode result;
     char error[CURL_ERROR_SIZE];
-    struct post *prev, *next;
+    struct rpc *prev, *next;
 };
 
-struct poster {
+struct rpc_client {
     struct event_base *base;
     struct fleet_config config;
     CURLM *multi;
     struct curl_slist *headers;
     struct event *timer;
-    struct post *posts;
+    struct rpc *rpcs;
 };
 
 static char *load_library(void)
@@ -66,10 +66,10 @@ static char *load_library(void)
 
 static size_t on_bytes(const char *bytes, size_t, size_t size, void *context)
 {
-    struct post *post = context;
+    struct rpc *rpc = context;
 
-    return evbuffer_get_length(post->input) + size > REPLY_BYTES_MAX ||
-                   evbuffer_add(post->input, bytes, size)
+    return evbuffer_get_length(rpc->input) + size > REPLY_BYTES_MAX ||
+                   evbuffer_add(rpc->input, bytes, size)
                ? 0
                : size;
 }
@@ -85,52 +85,52 @@ static void set_tls(CURL *easy, const struct fleet_config *config)
     curl.easy_setopt(easy, CURLOPT_SSL_SESSIONID_CACHE, 0L);
     curl.easy_setopt(easy, CURLOPT_SSLCERT, config->certificate);
     curl.easy_setopt(easy, CURLOPT_SSLKEY, config->key);
-    /* Or a locked key would have the daemon ask at its terminal. */
+    /* Otherwise an encrypted key would make the daemon prompt for a password. */
     curl.easy_setopt(easy, CURLOPT_KEYPASSWD, "");
 }
 
-static struct post *post_new(const struct poster *poster, struct post_request request)
+static struct rpc *rpc_new(const struct rpc_client *client, struct rpc_request request)
 {
-    struct post *post = must_calloc(1, sizeof(*post));
+    struct rpc *rpc = must_calloc(1, sizeof(*rpc));
     CURL *easy = must_exist(curl.easy_init());
     AUTO_FREE char *url = must_format("%s%s", request.server, request.path);
     AUTO_FREE char *body = must_exist(json_dumps(request.body, JSON_COMPACT));
 
     json_decref(request.body);
-    *post = (struct post){
+    *rpc = (struct rpc){
         .easy = easy, .input = must_exist(evbuffer_new()), .streams = !request.timeout_ms};
     curl.easy_setopt(easy, CURLOPT_URL, url);
     curl.easy_setopt(easy, CURLOPT_COPYPOSTFIELDS, body);
-    curl.easy_setopt(easy, CURLOPT_HTTPHEADER, poster->headers);
+    curl.easy_setopt(easy, CURLOPT_HTTPHEADER, client->headers);
     curl.easy_setopt(easy, CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1);
-    /* Whatever http_proxy and its kin say. */
+    /* Ignores http_proxy and the like. */
     curl.easy_setopt(easy, CURLOPT_PROXY, "");
     curl.easy_setopt(easy, CURLOPT_NOSIGNAL, 1L);
-    /* Or giving up would wait for a name server. */
+    /* Otherwise a cancelled call would wait for its DNS lookup to end. */
     curl.easy_setopt(easy, CURLOPT_QUICK_EXIT, 1L);
     curl.easy_setopt(easy, CURLOPT_TIMEOUT_MS, request.timeout_ms);
     curl.easy_setopt(easy, CURLOPT_CONNECTTIMEOUT_MS, CONNECT_TIMEOUT_MS);
     curl.easy_setopt(easy, CURLOPT_TCP_KEEPALIVE, 1L);
     curl.easy_setopt(easy, CURLOPT_TCP_KEEPIDLE, KEEPALIVE_SECONDS);
     curl.easy_setopt(easy, CURLOPT_TCP_KEEPINTVL, KEEPALIVE_SECONDS);
-    curl.easy_setopt(easy, CURLOPT_ERRORBUFFER, post->error);
+    curl.easy_setopt(easy, CURLOPT_ERRORBUFFER, rpc->error);
     curl.easy_setopt(easy, CURLOPT_WRITEFUNCTION, on_bytes);
-    curl.easy_setopt(easy, CURLOPT_WRITEDATA, post);
-    set_tls(easy, &poster->config);
-    return post;
+    curl.easy_setopt(easy, CURLOPT_WRITEDATA, rpc);
+    set_tls(easy, &client->config);
+    return rpc;
 }
 
-static void post_free(struct post *post)
+static void rpc_free(struct rpc *rpc)
 {
-    curl.easy_cleanup(post->easy);
-    evbuffer_free(post->input);
-    free(post);
+    curl.easy_cleanup(rpc->easy);
+    evbuffer_free(rpc->input);
+    free(rpc);
 }
 
-static void withdraw(struct poster *poster, struct post *post)
+static void withdraw(struct rpc_client *client, struct rpc *rpc)
 {
-    DL_DELETE(poster->posts, post);
-    curl.multi_remove_handle(poster->multi, post->easy);
+    DL_DELETE(client->rpcs, rpc);
+    curl.multi_remove_handle(client->multi, rpc->easy);
 }
 
 static json_t *take_json(struct evbuffer *input, size_t size)
@@ -141,106 +141,105 @@ static json_t *take_json(struct evbuffer *input, size_t size)
     return value;
 }
 
-static char *explain_unreadable(const struct post *post)
+static char *explain_unreadable(const struct rpc *rpc)
 {
     long status = 0;
 
-    curl.easy_getinfo(post->easy, CURLINFO_RESPONSE_CODE, &status);
+    curl.easy_getinfo(rpc->easy, CURLINFO_RESPONSE_CODE, &status);
     if (status == HTTP_NOT_FOUND)
         return must_format("it has no v3 JSON API (HTTP 404): start etcd with "
                            "--enable-grpc-gateway, or set that in its configuration file");
     return must_format("the answer is not JSON (HTTP %ld)", status);
 }
 
-/* Frees the post. */
-static char *conclude(struct post *post, json_t **reply)
+/* Frees the call. */
+static char *conclude(struct rpc *rpc, json_t **reply)
 {
     char *fault = NULL;
 
-    *reply = post->result || post->streams
-                 ? NULL
-                 : take_json(post->input, evbuffer_get_length(post->input));
-    if (post->result)
-        fault = must_format("%s", *post->error ? post->error : curl.easy_strerror(post->result));
+    *reply =
+        rpc->result || rpc->streams ? NULL : take_json(rpc->input, evbuffer_get_length(rpc->input));
+    if (rpc->result)
+        fault = must_format("%s", *rpc->error ? rpc->error : curl.easy_strerror(rpc->result));
     else if (!*reply)
-        fault = post->streams ? must_format("it closed the stream") : explain_unreadable(post);
-    post_free(post);
+        fault = rpc->streams ? must_format("it closed the stream") : explain_unreadable(rpc);
+    rpc_free(rpc);
     return fault;
 }
 
-/* Returns whether it called the handler, after which any post may be gone. */
-static bool deliver(struct poster *poster, struct post *post)
+/* Returns whether it called the handler, after which any call may be gone. */
+static bool deliver(struct rpc_client *client, struct rpc *rpc)
 {
-    post_handler *handler = post->handler;
-    void *context = post->context;
-    ev_ssize_t line = post->streams ? evbuffer_search(post->input, "\n", 1, NULL).pos : -1;
+    rpc_handler *handler = rpc->handler;
+    void *context = rpc->context;
+    ev_ssize_t line = rpc->streams ? evbuffer_search(rpc->input, "\n", 1, NULL).pos : -1;
     json_auto_t *reply = NULL;
     AUTO_FREE char *fault = NULL;
 
-    if (line < 0 && !post->finished)
+    if (line < 0 && !rpc->finished)
         return false;
     if (line >= 0) {
-        reply = take_json(post->input, (size_t)line + 1) ?: json_object();
+        reply = take_json(rpc->input, (size_t)line + 1) ?: json_object();
     } else {
-        withdraw(poster, post);
-        fault = conclude(post, &reply);
+        withdraw(client, rpc);
+        fault = conclude(rpc, &reply);
     }
     handler(context, reply, fault);
     return true;
 }
 
 /* Handlers run only here, since libcurl may not be called from within itself. */
-static void deliver_all(struct poster *poster)
+static void deliver_all(struct rpc_client *client)
 {
-    struct post *post;
+    struct rpc *rpc;
     int left;
 
-    for (const CURLMsg *message; (message = curl.multi_info_read(poster->multi, &left));) {
-        DL_SEARCH_SCALAR(poster->posts, post, easy, message->easy_handle);
-        if (!post)
+    for (const CURLMsg *message; (message = curl.multi_info_read(client->multi, &left));) {
+        DL_SEARCH_SCALAR(client->rpcs, rpc, easy, message->easy_handle);
+        if (!rpc)
             continue;
-        post->finished = true;
-        post->result = message->data.result;
+        rpc->finished = true;
+        rpc->result = message->data.result;
     }
-    for (post = poster->posts; post;)
-        post = deliver(poster, post) ? poster->posts : post->next;
+    for (rpc = client->rpcs; rpc;)
+        rpc = deliver(client, rpc) ? client->rpcs : rpc->next;
 }
 
 static void on_ready(evutil_socket_t fd, short what, void *context)
 {
-    struct poster *poster = context;
+    struct rpc_client *client = context;
     int running;
 
-    curl.multi_socket_action(poster->multi, what & EV_TIMEOUT ? CURL_SOCKET_TIMEOUT : fd,
+    curl.multi_socket_action(client->multi, what & EV_TIMEOUT ? CURL_SOCKET_TIMEOUT : fd,
                              (what & EV_READ ? CURL_CSELECT_IN : 0) |
                                  (what & EV_WRITE ? CURL_CSELECT_OUT : 0),
                              &running);
-    deliver_all(poster);
+    deliver_all(client);
 }
 
 static int watch_socket(CURL *, curl_socket_t fd, int what, void *context, void *old_event)
 {
-    struct poster *poster = context;
+    struct rpc_client *client = context;
     short events = (what & CURL_POLL_IN ? EV_READ : 0) | (what & CURL_POLL_OUT ? EV_WRITE : 0);
     struct event *event = NULL;
 
     if (old_event)
         event_free(old_event);
     if (what != CURL_POLL_REMOVE) {
-        event = must_exist(event_new(poster->base, fd, events | EV_PERSIST, on_ready, poster));
+        event = must_exist(event_new(client->base, fd, events | EV_PERSIST, on_ready, client));
         event_add(event, NULL);
     }
-    curl.multi_assign(poster->multi, fd, event);
+    curl.multi_assign(client->multi, fd, event);
     return 0;
 }
 
 static int set_timer(CURLM *, long milliseconds, void *context)
 {
-    struct poster *poster = context;
+    struct rpc_client *client = context;
 
     if (milliseconds < 0)
-        return event_del(poster->timer);
-    return event_add(poster->timer,
+        return event_del(client->timer);
+    return event_add(client->timer,
                      &(struct timeval){milliseconds / 1000, milliseconds % 1000 * 1000});
 }
 
@@ -251,8 +250,8 @@ static char *check_readable(const char *key, const char *path)
                : NULL;
 }
 
-char *poster_open(struct poster **opened, struct event_base *base,
-                  const struct fleet_config *config)
+char *rpc_open(struct rpc_client **opened, struct event_base *base,
+               const struct fleet_config *config)
 {
     char *fault = check_readable("FleetTrust", config->trust);
 
@@ -262,57 +261,58 @@ char *poster_open(struct poster **opened, struct event_base *base,
     if (fault)
         return fault;
 
-    struct poster *poster = must_calloc(1, sizeof(*poster));
+    struct rpc_client *client = must_calloc(1, sizeof(*client));
 
-    *poster = (struct poster){.base = base,
-                              .config = *config,
-                              .multi = must_exist(curl.multi_init()),
-                              .headers = curl.slist_append(NULL, "Content-Type: application/json"),
-                              .timer = must_exist(evtimer_new(base, on_ready, poster))};
-    curl.multi_setopt(poster->multi, CURLMOPT_SOCKETFUNCTION, watch_socket);
-    curl.multi_setopt(poster->multi, CURLMOPT_SOCKETDATA, poster);
-    curl.multi_setopt(poster->multi, CURLMOPT_TIMERFUNCTION, set_timer);
-    curl.multi_setopt(poster->multi, CURLMOPT_TIMERDATA, poster);
-    *opened = poster;
+    *client =
+        (struct rpc_client){.base = base,
+                            .config = *config,
+                            .multi = must_exist(curl.multi_init()),
+                            .headers = curl.slist_append(NULL, "Content-Type: application/json"),
+                            .timer = must_exist(evtimer_new(base, on_ready, client))};
+    curl.multi_setopt(client->multi, CURLMOPT_SOCKETFUNCTION, watch_socket);
+    curl.multi_setopt(client->multi, CURLMOPT_SOCKETDATA, client);
+    curl.multi_setopt(client->multi, CURLMOPT_TIMERFUNCTION, set_timer);
+    curl.multi_setopt(client->multi, CURLMOPT_TIMERDATA, client);
+    *opened = client;
     return NULL;
 }
 
-void poster_cancel_all(struct poster *poster)
+void rpc_cancel_all(struct rpc_client *client)
 {
-    struct post *post;
-    struct post *next;
+    struct rpc *rpc;
+    struct rpc *next;
 
-    DL_FOREACH_SAFE(poster->posts, post, next) {
-        withdraw(poster, post);
-        post_free(post);
+    DL_FOREACH_SAFE(client->rpcs, rpc, next) {
+        withdraw(client, rpc);
+        rpc_free(rpc);
     }
 }
 
-void poster_close(struct poster *poster)
+void rpc_close(struct rpc_client *client)
 {
-    poster_cancel_all(poster);
-    curl.multi_cleanup(poster->multi);
-    curl.slist_free_all(poster->headers);
-    event_free(poster->timer);
-    free(poster);
+    rpc_cancel_all(client);
+    curl.multi_cleanup(client->multi);
+    curl.slist_free_all(client->headers);
+    event_free(client->timer);
+    free(client);
     curl.global_cleanup();
 }
 
-void poster_send(struct poster *poster, struct post_request request, post_handler *handler,
-                 void *context)
+void rpc_send(struct rpc_client *client, struct rpc_request request, rpc_handler *handler,
+              void *context)
 {
-    struct post *post = post_new(poster, request);
+    struct rpc *rpc = rpc_new(client, request);
 
-    post->handler = handler;
-    post->context = context;
-    DL_APPEND(poster->posts, post);
-    curl.multi_add_handle(poster->multi, post->easy);
+    rpc->handler = handler;
+    rpc->context = context;
+    DL_APPEND(client->rpcs, rpc);
+    curl.multi_add_handle(client->multi, rpc->easy);
 }
 
-char *poster_call(struct poster *poster, struct post_request request, json_t **reply)
+char *rpc_call(struct rpc_client *client, struct rpc_request request, json_t **reply)
 {
-    struct post *post = post_new(poster, request);
+    struct rpc *rpc = rpc_new(client, request);
 
-    post->result = curl.easy_perform(post->easy);
-    return conclude(post, reply);
+    rpc->result = curl.easy_perform(rpc->easy);
+    return conclude(rpc, reply);
 }
