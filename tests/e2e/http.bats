@@ -45,6 +45,10 @@ http_clients() {
     on gateway ss -Htnp 'sport = :9100' | grep -c penstockd || true
 }
 
+socket_count() {
+    find "/proc/${PIDS[$PENSTOCK_INSTANCE]}/fd" -lname 'socket:*' | wc -l
+}
+
 reload_with() {
     sed -i "s/^Http .*/Http $1/" "$PENSTOCK_INSTANCE.conf"
     ctl reload
@@ -151,6 +155,24 @@ reload_with() {
     server_has a accepted=500
     prints_number -le 4 server_count a peak
     WITHIN=20 wait_until grep gone silent.log
+}
+
+@test "clients that have left take no room from a slow one, and keep no descriptor" {
+    local before
+    http_start
+    before=$(socket_count)
+    prints 'HTTP/1.0 200 OK' on gateway python3 -c '
+import socket
+slow = socket.create_connection(("127.0.0.1", 9100), 8)
+slow.sendall(b"GET /healthz HTTP/1.0\r\n")
+for request in 70 * [b"", b"nonsense\r\n", b"GET /healthz HTTP/1.0\r\n\r\n"]:
+    with socket.create_connection(("127.0.0.1", 9100), 8) as other:
+        other.sendall(request)
+        other.shutdown(socket.SHUT_WR)
+        other.makefile().read()
+slow.sendall(b"\r\n")
+print(slow.makefile().readline().strip())'
+    WITHIN=2 wait_until prints_number -le "$before" socket_count
 }
 
 @test "a page that is costly to make comes whole, and soon shows a change" {

@@ -11,9 +11,13 @@
 #define ACCEPT_PAUSE_MICROSECONDS 100000
 #define INPUT_MAX ((size_t)4 * HTTP_HEADER_MAX)
 
+/*
+ * evhttp shows a connection only once its request is complete. So a client is known by the
+ * bufferevent that we make for it, of which evhttp holds one reference and we hold another.
+ */
 struct client {
     struct http_clients *all;
-    struct evhttp_connection *connection;
+    struct bufferevent *stream;
     struct event *deadline;
     size_t received;
     size_t reply_size;
@@ -22,18 +26,41 @@ struct client {
 };
 
 struct http_clients {
-    struct event_base *base;
     struct evconnlistener *listener;
-    struct bufferevent *newcomer; /* accepted, but not yet in the list; we hold a reference */
-    struct event *resume;
-    struct client *list; /* the oldest first */
+    struct event *resume; /* closes what evhttp has finished with, and accepts again */
+    struct client *list;  /* the oldest first */
     unsigned count;
     struct http_clients *next;
 };
 
-static struct bufferevent *stream_of(const struct client *client)
+static void forget(struct http_clients *clients, struct client *client)
 {
-    return evhttp_connection_get_bufferevent(client->connection);
+    DL_DELETE(clients->list, client);
+    clients->count--;
+    event_free(client->deadline);
+    free(client);
+}
+
+/* Dropping the last reference closes the socket. Any other is taken back. */
+static bool close_if_finished(struct http_clients *clients, struct client *client)
+{
+    bool finished = bufferevent_decref(client->stream);
+
+    if (finished)
+        forget(clients, client);
+    else
+        bufferevent_incref(client->stream);
+    return finished;
+}
+
+static void close_finished(struct http_clients *clients)
+{
+    struct client *client;
+    struct client *next;
+
+    DL_FOREACH_SAFE(clients->list, client, next) {
+        close_if_finished(clients, client);
+    }
 }
 
 static void on_input(struct evbuffer *, const struct evbuffer_cb_info *change, void *argument)
@@ -45,86 +72,65 @@ static void on_input(struct evbuffer *, const struct evbuffer_cb_info *change, v
         event_active(client->deadline, EV_TIMEOUT, 0);
 }
 
-static void on_close(struct evhttp_connection *connection, void *argument)
-{
-    struct client *client = argument;
-
-    evhttp_connection_set_closecb(connection, NULL, NULL);
-    evbuffer_remove_cb(bufferevent_get_input(stream_of(client)), on_input, client);
-    DL_DELETE(client->all->list, client);
-    client->all->count--;
-    event_free(client->deadline);
-    free(client);
-}
-
 /* With a reset, so that the kernel does not keep the unsent output either. */
-static void evict(struct client *client)
+static void evict(struct http_clients *clients, struct client *client)
 {
-    struct evhttp_connection *connection = client->connection;
-
-    setsockopt(bufferevent_getfd(stream_of(client)), SOL_SOCKET, SO_LINGER,
+    if (close_if_finished(clients, client))
+        return;
+    setsockopt(bufferevent_getfd(client->stream), SOL_SOCKET, SO_LINGER,
                &(struct linger){.l_onoff = 1}, sizeof(struct linger));
-    on_close(connection, client);
-    evhttp_connection_free(connection);
+    evbuffer_remove_cb(bufferevent_get_input(client->stream), on_input, client);
+    /* As after any error on the socket, evhttp lets go. */
+    bufferevent_trigger_event(client->stream, BEV_EVENT_READING | BEV_EVENT_ERROR, 0);
+    bufferevent_decref(client->stream);
+    forget(clients, client);
 }
 
 static void on_deadline(evutil_socket_t, short, void *argument)
 {
-    evict(argument);
-}
+    struct client *client = argument;
 
-static void watch(struct http_clients *clients, struct evhttp_connection *connection)
-{
-    struct client *client = must_calloc(1, sizeof(*client));
-
-    if (clients->count == HTTP_CLIENTS_MAX)
-        evict(clients->list);
-    client->all = clients;
-    client->connection = connection;
-    client->deadline = must_exist(evtimer_new(clients->base, on_deadline, client));
-    evtimer_add(client->deadline, &(struct timeval){.tv_sec = HTTP_SECONDS_MAX});
-    evbuffer_add_cb(bufferevent_get_input(stream_of(client)), on_input, client);
-    evhttp_connection_set_closecb(connection, on_close, client);
-    DL_APPEND(clients->list, client);
-    clients->count++;
-}
-
-/* evhttp announces no new connection, but makes it the argument of its stream's callbacks. */
-static void take_newcomer(struct http_clients *clients)
-{
-    void *connection;
-
-    if (!clients->newcomer)
-        return;
-    bufferevent_getcb(clients->newcomer, NULL, NULL, NULL, &connection);
-    bufferevent_decref(clients->newcomer);
-    clients->newcomer = NULL;
-    if (connection)
-        watch(clients, connection);
+    evict(client->all, client);
 }
 
 static void on_resume(evutil_socket_t, short, void *argument)
 {
     struct http_clients *clients = argument;
 
-    take_newcomer(clients);
+    close_finished(clients);
     evconnlistener_enable(clients->listener);
+}
+
+static void on_close(struct evhttp_connection *, void *argument)
+{
+    struct http_clients *clients = argument;
+
+    event_active(clients->resume, EV_TIMEOUT, 0);
 }
 
 /* One client is accepted in each turn of the loop, so a crowd cannot push out one that is ready. */
 static struct bufferevent *on_accept(struct event_base *base, void *argument)
 {
     struct http_clients *clients = argument;
+    struct client *client = must_calloc(1, sizeof(*client));
 
-    take_newcomer(clients);
-    clients->newcomer = must_exist(bufferevent_socket_new(base, -1, 0));
-    bufferevent_incref(clients->newcomer);
+    close_finished(clients);
+    if (clients->count == HTTP_CLIENTS_MAX)
+        evict(clients, clients->list);
+    client->all = clients;
+    client->stream = must_exist(bufferevent_socket_new(base, -1, BEV_OPT_CLOSE_ON_FREE));
+    bufferevent_incref(client->stream);
+    evbuffer_add_cb(bufferevent_get_input(client->stream), on_input, client);
+    client->deadline = must_exist(evtimer_new(base, on_deadline, client));
+    evtimer_add(client->deadline, &(struct timeval){.tv_sec = HTTP_SECONDS_MAX});
+    DL_APPEND(clients->list, client);
+    clients->count++;
     evconnlistener_disable(clients->listener);
     event_active(clients->resume, EV_TIMEOUT, 0);
-    return clients->newcomer;
+    return client->stream;
 }
 
-/* The listener's own argument is evhttp's. A process has at most two servers, and those briefly. */
+/* The error callback gets no argument of ours. A process has at most two servers, briefly. */
 static struct http_clients *every_server;
 
 static void on_accept_error(struct evconnlistener *listener, void *)
@@ -141,7 +147,6 @@ struct http_clients *http_clients_open(struct event_base *base, struct evhttp *s
 {
     struct http_clients *clients = must_calloc(1, sizeof(*clients));
 
-    clients->base = base;
     clients->resume = must_exist(evtimer_new(base, on_resume, clients));
     clients->listener = must_exist(evconnlistener_new(
         base, NULL, NULL, LEV_OPT_CLOSE_ON_FREE | LEV_OPT_CLOSE_ON_EXEC, 0, listener));
@@ -156,13 +161,8 @@ struct http_clients *http_clients_open(struct event_base *base, struct evhttp *s
 
 void http_clients_close(struct http_clients *clients)
 {
-    struct client *client;
-    struct client *next;
-
-    take_newcomer(clients);
-    DL_FOREACH_SAFE(clients->list, client, next) {
-        evict(client);
-    }
+    while (clients->list)
+        evict(clients, clients->list);
     LL_DELETE(every_server, clients);
     event_free(clients->resume);
     free(clients);
@@ -171,20 +171,23 @@ void http_clients_close(struct http_clients *clients)
 void http_clients_begin_reply(struct http_clients *clients, struct evhttp_connection *connection,
                               size_t size)
 {
+    struct bufferevent *stream = evhttp_connection_get_bufferevent(connection);
     size_t held = size;
     struct client *client;
     struct client *next;
 
-    bufferevent_disable(evhttp_connection_get_bufferevent(connection), EV_READ);
+    bufferevent_disable(stream, EV_READ);
+    evhttp_connection_set_closecb(connection, on_close, clients);
+    close_finished(clients);
     DL_FOREACH(clients->list, client) {
         held += client->reply_size;
     }
     DL_FOREACH_SAFE(clients->list, client, next) {
-        if (client->connection == connection) {
+        if (client->stream == stream) {
             client->reply_size = size;
         } else if (held > HTTP_UNSENT_MAX && client->reply_size) {
             held -= client->reply_size;
-            evict(client);
+            evict(clients, client);
         }
     }
 }

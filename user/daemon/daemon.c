@@ -363,7 +363,6 @@ int daemon_run(const struct instance *instance, const struct command_line *comma
         return error;
     }
     signal(SIGPIPE, SIG_IGN);
-    signal(SIGCHLD, SIG_IGN);
 
     /* Now, before live changes are made to it. */
     AUTO_FREE char *text = command_line->config && is_regular_file(command_line->path)

@@ -1,5 +1,4 @@
 /* penstockd */
-#include <signal.h>
 #include <stdlib.h>
 
 #include "base/instance.h"
@@ -29,9 +28,5 @@ int main(int argc, char **argv)
         return EXIT_MISUSE;
     }
 
-    int error = daemon_run(&instance, &command_line, argv);
-
-    /* The daemon ignores it, but the leak checker waits for a child at exit. */
-    signal(SIGCHLD, SIG_DFL);
-    return error ? EXIT_FAILURE : EXIT_SUCCESS;
+    return daemon_run(&instance, &command_line, argv) ? EXIT_FAILURE : EXIT_SUCCESS;
 }

@@ -5,6 +5,7 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/log.h"
@@ -18,12 +19,11 @@ struct launch {
 
 static atomic_bool launching;
 
-static int spawn(const struct launch *launch)
+static int spawn(const struct launch *launch, pid_t *pid)
 {
     static char flag[] = "--takeover";
     size_t count = 0;
     bool has_flag = false;
-    pid_t pid;
 
     for (; launch->argv[count]; count++)
         has_flag |= strcmp(launch->argv[count], flag) == 0;
@@ -43,7 +43,7 @@ static int spawn(const struct launch *launch)
     posix_spawn_file_actions_init(&actions);
     posix_spawn_file_actions_addclosefrom_np(&actions, STDERR_FILENO + 1);
 
-    int error = posix_spawn(&pid, launch->program, &actions, &attributes, argv, environ);
+    int error = posix_spawn(pid, launch->program, &actions, &attributes, argv, environ);
 
     posix_spawn_file_actions_destroy(&actions);
     posix_spawnattr_destroy(&attributes);
@@ -62,7 +62,13 @@ static void finish(struct launch *launch, int error)
 /* On a thread, since posix_spawn() waits for the program's file, which may be on a hung mount. */
 static void *run(void *launch)
 {
-    finish(launch, spawn(launch));
+    pid_t pid;
+    int error = spawn(launch, &pid);
+
+    finish(launch, error);
+    /* One that fails must not stay a zombie. One that takes over outlives this process. */
+    if (!error)
+        waitpid(pid, NULL, 0);
     return NULL;
 }
 
