@@ -1,6 +1,7 @@
 /* What the subcommands of penstock share. Each returns the exit status. */
 #pragma once
 
+#include <jansson.h>
 #include <stddef.h>
 
 #include "base/instance.h"
@@ -49,5 +50,7 @@ int run_status(const struct call *call);
 int run_top(const struct call *call);
 int run_unload(const struct call *call);
 
+/* Sends a kill request, which it releases, and prints how many connections were reset. */
+int kill_matching(const struct instance *instance, json_t *request);
 /* Prints the cause, and frees it. Returns EXIT_FAILURE. */
 int cli_fail(char *cause);

@@ -15,9 +15,9 @@
 #define ATTEMPTS_MAX 5
 #define CURSOR_ROOM sizeof(",\"cursor\":4294967295")
 
-struct session {
+struct connection {
     const char *path;
-    int patience_seconds;
+    int timeout_seconds;
     FILE *replies;
     char **verbatim;
     bool was_read; /* the daemon may have acted */
@@ -70,13 +70,13 @@ static bool means_hang_up(int result)
     return result == -ENODATA || result == -ECONNRESET || result == -EPIPE;
 }
 
-static char *explain(const struct question *question, const struct session *session, int result)
+static char *explain(const struct query *query, const struct connection *connection, int result)
 {
-    const char *path = session->path;
+    const char *path = connection->path;
 
     if (means_no_daemon(result))
         return must_format("no daemon is running for instance %s (nothing listens on %s)",
-                           question->instance->name, path);
+                           query->instance->name, path);
     if (result == -EACCES)
         return must_format("permission denied on %s; it is for root, the daemon's user and its "
                            "ControlGroup",
@@ -84,21 +84,21 @@ static char *explain(const struct question *question, const struct session *sess
     if (result == -EAGAIN)
         return must_format("the daemon does not answer on %s after %d s; if it is stopped or "
                            "busy, it may still carry out the request",
-                           path, session->patience_seconds);
+                           path, connection->timeout_seconds);
     if (means_hang_up(result))
         return must_format("the daemon closed %s before it had answered%s", path,
-                           question->once_only ? "; it may have carried out the request" : "");
+                           query->once_only ? "; it may have carried out the request" : "");
     if (result == -EBADMSG)
         return must_format("what answers on %s is not penstockd", path);
     return must_format("cannot talk to the daemon on %s: %s", path, strerror(-result));
 }
 
-static int set_patience(int fd, int seconds)
+static int set_timeout(int fd, int seconds)
 {
-    const struct timeval patience = {.tv_sec = seconds};
+    const struct timeval timeout = {.tv_sec = seconds};
 
-    if (setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof(patience)) < 0 ||
-        setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience)) < 0)
+    if (setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof(timeout)) < 0 ||
+        setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof(timeout)) < 0)
         return -errno;
     return 0;
 }
@@ -118,19 +118,19 @@ static int connect_to_daemon(int fd, const struct instance *instance, const char
     return system_result;
 }
 
-static int session_open(struct session *session, const struct instance *instance)
+static int connection_open(struct connection *connection, const struct instance *instance)
 {
     int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
 
-    session->replies = fd < 0 ? NULL : fdopen(fd, "r");
-    if (!session->replies)
+    connection->replies = fd < 0 ? NULL : fdopen(fd, "r");
+    if (!connection->replies)
         return -errno;
-    int result = set_patience(fd, session->patience_seconds);
+    int result = set_timeout(fd, connection->timeout_seconds);
 
-    return result < 0 ? result : connect_to_daemon(fd, instance, &session->path);
+    return result < 0 ? result : connect_to_daemon(fd, instance, &connection->path);
 }
 
-/* As the daemon writes it: safe for a terminal without a look at its structure. */
+/* A successful reply in printable ASCII can go to a terminal without being parsed. */
 static bool is_plain_and_good(const char *line)
 {
     const char *c = line;
@@ -141,7 +141,7 @@ static bool is_plain_and_good(const char *line)
 }
 
 /* Closing a Unix socket with bytes unread resets it, which shows that the request was not read. */
-static int exchange(struct session *session, const json_t *request, json_t **reply)
+static int exchange(struct connection *connection, const json_t *request, json_t **reply)
 {
     AUTO_FREE char *text = json_dumps(request, JSON_COMPACT);
     AUTO_FREE char *line = must_format("%s\n", text);
@@ -149,29 +149,29 @@ static int exchange(struct session *session, const json_t *request, json_t **rep
     size_t size = 0;
 
     // NOLINTNEXTLINE(clang-analyzer-unix.Stream): it supposes that fdopen fails with errno 0
-    if (send(fileno(session->replies), line, strlen(line), MSG_NOSIGNAL) < 0)
+    if (send(fileno(connection->replies), line, strlen(line), MSG_NOSIGNAL) < 0)
         return -errno;
-    ssize_t length = getline(&answer, &size, session->replies);
-    int result = ferror(session->replies) ? -errno : 0;
+    ssize_t length = getline(&answer, &size, connection->replies);
+    int result = ferror(connection->replies) ? -errno : 0;
 
-    session->was_read |= result != -ECONNRESET;
+    connection->was_read |= result != -ECONNRESET;
     if (result < 0)
         return result;
     if (length <= 0 || answer[length - 1] != '\n')
         return -ENODATA; // NOLINT(clang-analyzer-unix.Malloc): AUTO_FREE frees it
-    if (session->verbatim && is_plain_and_good(answer)) {
-        *session->verbatim = answer;
+    if (connection->verbatim && is_plain_and_good(answer)) {
+        *connection->verbatim = answer;
         answer = must_format(CONTROL_GOOD_REPLY "}");
     }
     *reply = json_loads(answer, 0, NULL);
     return json_is_boolean(json_object_get(*reply, "ok")) ? 0 : -EBADMSG;
 }
 
-/* A cursor holds for one daemon only, so all the pages come over one session. */
-static int gather_pages(struct session *session, const json_t *request, json_t **reply)
+/* A cursor holds for one daemon only, so all the pages come over one connection. */
+static int gather_pages(struct connection *connection, const json_t *request, json_t **reply)
 {
     json_auto_t *next = json_deep_copy(request);
-    int result = exchange(session, request, reply);
+    int result = exchange(connection, request, reply);
 
     while (result == 0 && json_integer_value(json_object_get(*reply, "cursor"))) {
         json_auto_t *earlier = *reply;
@@ -179,7 +179,7 @@ static int gather_pages(struct session *session, const json_t *request, json_t *
 
         *reply = NULL;
         json_object_set(next, "cursor", json_object_get(earlier, "cursor"));
-        result = exchange(session, next, reply);
+        result = exchange(connection, next, reply);
         json_array_extend(gathered, json_object_get(*reply, "connections"));
         json_object_set(*reply, "connections", gathered);
     }
@@ -195,51 +195,51 @@ static char *refusal_in(const json_t *reply)
     return must_format("%s", error ? error : "the daemon refused, and gave no reason");
 }
 
-static char *attempt(const struct question *question, json_t **reply, bool *worth_repeating)
+static char *attempt(const struct query *query, json_t **reply, bool *worth_repeating)
 {
-    struct session session = {
-        .path = question->instance->socket_path,
-        .patience_seconds = question->patience_seconds ?: ANSWER_SECONDS,
-        .verbatim = question->verbatim,
+    struct connection connection = {
+        .path = query->instance->socket_path,
+        .timeout_seconds = query->timeout_seconds ?: ANSWER_SECONDS,
+        .verbatim = query->verbatim,
     };
-    int result = session_open(&session, question->instance);
+    int result = connection_open(&connection, query->instance);
 
     if (result == 0)
-        result = gather_pages(&session, question->request, reply);
-    if (result == 0 && question->stream)
-        result = set_patience(fileno(session.replies), 0);
-    char *fault = result < 0 ? explain(question, &session, result) : refusal_in(*reply);
+        result = gather_pages(&connection, query->request, reply);
+    if (result == 0 && query->stream)
+        result = set_timeout(fileno(connection.replies), 0);
+    char *fault = result < 0 ? explain(query, &connection, result) : refusal_in(*reply);
 
-    *worth_repeating = means_hang_up(result) && !(question->once_only && session.was_read);
-    if (!fault && question->stream)
-        *question->stream = session.replies;
-    else if (session.replies)
-        fclose(session.replies);
+    *worth_repeating = means_hang_up(result) && !(query->once_only && connection.was_read);
+    if (!fault && query->stream)
+        *query->stream = connection.replies;
+    else if (connection.replies)
+        fclose(connection.replies);
     return fault;
 }
 
-char *ask(const struct question *question, json_t **reply)
+char *ask(const struct query *query, json_t **reply)
 {
     bool worth_repeating = true;
     char *fault = NULL;
 
     *reply = NULL;
-    if (!question->request)
+    if (!query->request)
         return must_format("an argument is not valid UTF-8");
-    if (json_dumpb(question->request, NULL, 0, JSON_COMPACT) + CURSOR_ROOM > CONTROL_LINE_MAX)
+    if (json_dumpb(query->request, NULL, 0, JSON_COMPACT) + CURSOR_ROOM > CONTROL_LINE_MAX)
         return must_format("the request does not fit in %d bytes", CONTROL_LINE_MAX);
     for (int attempts = 0; worth_repeating && attempts < ATTEMPTS_MAX; attempts++) {
         free(fault);
-        fault = attempt(question, reply, &worth_repeating);
+        fault = attempt(query, reply, &worth_repeating);
     }
     return fault;
 }
 
-static json_t *ask_aloud(const struct instance *instance, json_t *request, bool once_only)
+static json_t *ask_or_print(const struct instance *instance, json_t *request, bool once_only)
 {
-    struct question question = {.instance = instance, .request = request, .once_only = once_only};
+    struct query query = {.instance = instance, .request = request, .once_only = once_only};
     json_t *reply;
-    char *fault = ask(&question, &reply);
+    char *fault = ask(&query, &reply);
 
     json_decref(request);
     if (!fault)
@@ -251,12 +251,12 @@ static json_t *ask_aloud(const struct instance *instance, json_t *request, bool 
 
 json_t *ask_daemon(const struct instance *instance, json_t *request)
 {
-    return ask_aloud(instance, request, false);
+    return ask_or_print(instance, request, false);
 }
 
 json_t *ask_daemon_once(const struct instance *instance, json_t *request)
 {
-    return ask_aloud(instance, request, true);
+    return ask_or_print(instance, request, true);
 }
 
 int exit_status_of(json_t *reply)

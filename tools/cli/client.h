@@ -6,13 +6,13 @@
 
 #include "base/instance.h"
 
-/* What only some requests have is left zero. */
-struct question {
+/* All but the first two fields are optional. */
+struct query {
     const struct instance *instance;
     const json_t *request; /* NULL stands for operands that JSON cannot hold */
     bool once_only;        /* carrying it out twice would do harm */
-    int patience_seconds;  /* in place of the usual 5 */
-    FILE **stream;         /* gets the open session after a good reply, with no timeout */
+    int timeout_seconds;   /* in place of the usual 5 */
+    FILE **stream;         /* gets the open connection after a good reply, with no timeout */
     char **verbatim;       /* may get a good reply's line; `reply` then holds only "ok" */
 };
 
@@ -23,7 +23,7 @@ __attribute__((sentinel)) json_t *request_make(const char *command, ...);
  * Gathers all the pages of the reply, and asks again when a takeover cuts it off. Returns NULL, or
  * a message that the caller frees. The caller also releases `reply`, which a refusal sets too.
  */
-char *ask(const struct question *question, json_t **reply);
+char *ask(const struct query *query, json_t **reply);
 
 /* These release the request. They return the reply, or NULL after printing what went wrong. */
 json_t *ask_daemon(const struct instance *instance, json_t *request);

@@ -112,7 +112,7 @@ static void draw_gauge(const struct board *board, const char *label, json_int_t 
     screen_pad_to(end + FIGURE_WIDTH + 1);
 }
 
-/* Only once it matters: while it has a ceiling, and something in it. */
+/* Shown only while the pool has a limit and is not empty. */
 static void draw_pool(const struct board *board, const char *protocol)
 {
     const json_t *pool =

@@ -11,12 +11,14 @@
 #include "client.h"
 #include "config/arguments.h"
 #include "config/values.h"
-#include "kill.h"
 #include "layout.h"
 
 #define POLL_MS 200
 
-/* Summed over all of the target's name, since what was removed may share it with its successor. */
+/*
+ * Summed over everything with the target's name, since a removed backend or service may share it
+ * with its replacement.
+ */
 struct progress {
     json_int_t remaining;
     bool listed;

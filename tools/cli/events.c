@@ -48,7 +48,7 @@ static void print_for_people(const json_t *event)
         printf("%s: %s\n", field_text(event, "target").text, text);
 }
 
-/* Until the session or the output ends. A line that the daemon's exit cut short is left out. */
+/* Until the connection or the output ends. A line that the daemon's exit cut short is left out. */
 static void follow(FILE *stream, bool json)
 {
     AUTO_FREE char *line = NULL;
@@ -68,11 +68,11 @@ int run_events(const struct call *call)
 {
     json_auto_t *request = request_make("events", NULL);
     FILE *stream = NULL;
-    struct question question = {.instance = &call->instance, .request = request, .stream = &stream};
+    struct query query = {.instance = &call->instance, .request = request, .stream = &stream};
 
     for (bool first = true;; first = false) {
         json_auto_t *reply = NULL;
-        char *fault = ask(&question, &reply);
+        char *fault = ask(&query, &reply);
 
         if (fault)
             return cli_fail(fault);

@@ -12,18 +12,18 @@
 #include "layout.h"
 
 /* A failover script may well run before the lost member's lease has ended. */
-#define FORGET_PATIENCE_MS (2 * MEMBER_LEASE_MS)
+#define FORGET_TIMEOUT_MS (2 * MEMBER_LEASE_MS)
 #define FORGET_PAUSE_US 100000
 
 static int forget(const struct call *call)
 {
     json_auto_t *request = request_make("forget", "member", call->operands[1], NULL);
-    struct question question = {.instance = &call->instance, .request = request, .once_only = true};
-    uint64_t deadline = clock_now() + FORGET_PATIENCE_MS;
+    struct query query = {.instance = &call->instance, .request = request, .once_only = true};
+    uint64_t deadline = clock_now() + FORGET_TIMEOUT_MS;
 
     for (;;) {
         json_auto_t *reply = NULL;
-        char *fault = ask(&question, &reply);
+        char *fault = ask(&query, &reply);
 
         if (!fault)
             return EXIT_SUCCESS;

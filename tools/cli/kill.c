@@ -1,5 +1,3 @@
-#include "kill.h"
-
 #include <stdlib.h>
 #include <string.h>
 

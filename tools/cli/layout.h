@@ -15,7 +15,7 @@ struct paragraph {
     int column;
 };
 
-/* An item follows a comma, and is broken only if no line can hold it. Takes over `item`. */
+/* An item follows a comma, and is broken only if no line can hold it. Takes ownership of `item`. */
 void paragraph_add(struct paragraph *paragraph, char *item);
 void paragraph_end(struct paragraph *paragraph);
 
@@ -24,7 +24,7 @@ struct paragraph labelled(const char *label);
 void add_figure(struct paragraph *line, const char *title, const json_t *object, const char *name);
 void add_unless_zero(struct paragraph *line, const char *title, const json_t *object,
                      const char *name);
-/* A whole paragraph of one item. Takes over `text`. */
+/* A whole paragraph of one item. Takes ownership of `text`. */
 void print_remark(const char *label, char *text);
 
 struct field_text {
@@ -50,7 +50,7 @@ bool is_guard(const json_t *service);
 bool listens_on_udp(const json_t *service);
 /* Of a director: director, backup or spill. */
 const char *role_of(const json_t *director);
-/* ADDRESS:PORT, and /udp after a session's. */
+/* ADDRESS:PORT, and /udp for a UDP session. */
 struct field_text client_text(const json_t *connection);
 /* SERVICE/BACKEND, or SERVICE while the connection has no backend. */
 struct field_text destination_text(const json_t *connection);

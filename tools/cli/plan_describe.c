@@ -197,7 +197,9 @@ static json_t *describe_conductor(const struct totals *totals)
     put_limit(object, "connections", totals->max_connection);
     put_limit(object, "slots", totals->slots);
     put_number(object, "reserved", totals->reserved);
-    /* Above its range it does no harm: each service's own limits decide the waits. */
+    /*
+     * A value above the recommended range does no harm: each service's own limits decide the waits.
+     */
     if (range != RANGE_OVERLOAD)
         recommend_connections(advice, totals->max_connection, totals->slots);
     put(object, "recommended", advice);

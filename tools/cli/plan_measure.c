@@ -105,7 +105,7 @@ static double sum_of_fields(json_t *counts)
 struct tally {
     double arrivals;
     double ends;
-    double milliseconds; /* that those which have ended kept their slots */
+    double milliseconds; /* total time for which ended connections held slots */
 };
 
 static struct tally tally_of(const json_t *service)

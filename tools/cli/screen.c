@@ -111,7 +111,7 @@ enum input screen_await_input(int milliseconds)
     timeout(milliseconds);
     int key = getch();
 
-    /* A terminal that has hung up is no terminal any more. */
+    /* isatty() fails once the terminal has hung up. */
     if (key == 'q' || key == 'Q' || !isatty(STDIN_FILENO))
         return INPUT_QUIT;
     if (key == CONTROL('L'))
@@ -151,7 +151,7 @@ void screen_pad_to(int column)
     screen.column = MAX(screen.column, column);
 }
 
-/* Only nothing looks empty, and only the whole looks full. */
+/* Rounded so that a bar looks empty only at 0, and full only at 100%. */
 void screen_bar(enum tone tone, int width, double share)
 {
     int grain = screen.unicode ? 1 : EIGHTHS;

@@ -21,7 +21,7 @@ enum input {
 /* Returns NULL, or a message that the caller frees. */
 char *screen_open(void);
 void screen_close(void);
-/* Waits so long for a key or a resize, and scrolls as the key says. */
+/* Waits up to that long for a key or a resize, and scrolls as the key says. */
 enum input screen_await_input(int milliseconds);
 
 int screen_width(void);

@@ -212,7 +212,7 @@ static int print_for_scripts(const struct call *call)
     json_auto_t *reply = NULL;
     AUTO_FREE char *line = NULL;
     char *fault =
-        ask(&(struct question){.instance = &call->instance, .request = request, .verbatim = &line},
+        ask(&(struct query){.instance = &call->instance, .request = request, .verbatim = &line},
             &reply);
 
     if (fault)

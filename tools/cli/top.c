@@ -12,7 +12,7 @@
 
 #define REFRESH_MS 1000
 #define INTERVAL_REFRESHES 5
-#define PATIENCE_SECONDS 2 /* keys wait meanwhile */
+#define TIMEOUT_SECONDS 2 /* short, since keys are not read meanwhile */
 
 static struct interval interval_of(const json_t *history)
 {
@@ -20,7 +20,7 @@ static struct interval interval_of(const json_t *history)
                              json_array_get(history, json_array_size(history) - 1)};
 }
 
-/* Another daemon's totals start from another base. */
+/* A new daemon's totals cannot be compared with the last one's. */
 static bool continues(const json_t *last, const json_t *status)
 {
     return field_number(last, "pid") == field_number(status, "pid") &&
@@ -28,10 +28,10 @@ static bool continues(const json_t *last, const json_t *status)
 }
 
 /* Adds a status reply to the history. Returns NULL, or a message that the caller frees. */
-static char *sample(const struct question *question, json_t *history)
+static char *sample(const struct query *query, json_t *history)
 {
     json_auto_t *status = NULL;
-    AUTO_FREE char *fault = ask(question, &status);
+    AUTO_FREE char *fault = ask(query, &status);
 
     if (fault)
         return text_ascii(fault);
@@ -62,18 +62,18 @@ int run_top(const struct call *call)
 {
     json_auto_t *request = request_brief_status(call->operands[0]);
     json_auto_t *history = json_array();
-    struct question question = {.instance = &call->instance, .request = request};
+    struct query query = {.instance = &call->instance, .request = request};
 
     if (!isatty(STDIN_FILENO) || !isatty(STDOUT_FILENO))
         return cli_fail(must_format("top needs a terminal; for scripts there is status --json"));
-    char *fault = sample(&question, history) ?: screen_open();
+    char *fault = sample(&query, history) ?: screen_open();
 
     if (fault)
         return cli_fail(fault);
-    question.patience_seconds = PATIENCE_SECONDS;
+    query.timeout_seconds = TIMEOUT_SECONDS;
     while (show_until_refresh(history, fault)) {
         free(fault);
-        fault = sample(&question, history);
+        fault = sample(&query, history);
     }
     free(fault);
     screen_close();

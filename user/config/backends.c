@@ -24,12 +24,12 @@ static char *check_room(const struct config *config, const struct service_config
     return NULL;
 }
 
-/* As much of the service as bears on a new backend: its listeners and its defaults. */
-static struct block *open_stand_in(struct draft *draft, const struct service_config *service)
+/* The parts of the service that affect a new backend: its listeners and its defaults. */
+static struct block *open_placeholder(struct draft *draft, const struct service_config *service)
 {
     struct block *block = draft_open_service(draft, service->name);
 
-    block->doubtful = true;
+    block->incomplete = true;
     for (size_t i = 0; i < service->listen_count; i++)
         draft_apply(draft, block, setting_find("Listen", SCOPE_SERVICE),
                     config_listen_text(&service->listens[i]).text);
@@ -75,7 +75,7 @@ static char *build(const struct service_config *service, bool sorter, const char
     struct draft draft;
 
     draft_init(&draft, ORIGIN);
-    read_definition(&draft, open_stand_in(&draft, service), sorter, name, definition);
+    read_definition(&draft, open_placeholder(&draft, service), sorter, name, definition);
     struct config *built = draft_finish(&draft, "", out);
 
     fclose(out);

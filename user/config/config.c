@@ -12,7 +12,7 @@
 #include "config/targets.h"
 #include "config/text.h"
 
-struct addressee {
+struct resolved_target {
     struct config_target target;
     enum scope scope;
     void *fields;
@@ -134,10 +134,9 @@ void config_free(struct config *config)
     free(config);
 }
 
-static char *find_addressee(const struct config *config, const char *target,
-                            struct addressee *found)
+static char *resolve(const struct config *config, const char *target, struct resolved_target *found)
 {
-    *found = (struct addressee){.scope = SCOPE_CONDUCTOR, .fields = (struct config *)config};
+    *found = (struct resolved_target){.scope = SCOPE_CONDUCTOR, .fields = (struct config *)config};
 
     char *fault = config_resolve(config, target, &found->target);
 
@@ -161,19 +160,19 @@ const char *config_key_name(const char *key)
 
 char *config_value(const struct config *config, const char *target, const char *key)
 {
-    struct addressee addressee;
-    AUTO_FREE char *fault = find_addressee(config, target, &addressee);
-    const struct setting *setting = setting_find(key, addressee.scope);
+    struct resolved_target resolved;
+    AUTO_FREE char *fault = resolve(config, target, &resolved);
+    const struct setting *setting = setting_find(key, resolved.scope);
 
-    if (fault || !setting || !setting->type || setting->scope != addressee.scope)
+    if (fault || !setting || !setting->type || setting->scope != resolved.scope)
         return NULL;
-    return setting_text(setting, addressee.fields);
+    return setting_text(setting, resolved.fields);
 }
 
-static char *wrong_target(const struct config *config, const struct addressee *addressee,
+static char *wrong_target(const struct config *config, const struct resolved_target *resolved,
                           const struct setting *setting)
 {
-    int index = addressee->target.service;
+    int index = resolved->target.service;
     const struct service_config *service = &config->services[index < 0 ? 0 : index];
 
     if (setting->scope == SCOPE_CONDUCTOR)
@@ -186,7 +185,7 @@ static char *wrong_target(const struct config *config, const struct addressee *a
                        service->director_count ? service->directors[0].name : "NAME");
 }
 
-/* Takes over `conflict`, which may be NULL. */
+/* Takes ownership of `conflict`, which may be NULL. */
 static char *about(const char *target, char *conflict)
 {
     AUTO_FREE char *remark = conflict;
@@ -194,40 +193,40 @@ static char *about(const char *target, char *conflict)
     return remark ? must_format("%s %s", target, remark) : NULL;
 }
 
-static char *find_conflict(const struct config *config, const struct addressee *addressee)
+static char *find_conflict(const struct config *config, const struct resolved_target *resolved)
 {
-    if (addressee->scope == SCOPE_CONDUCTOR)
+    if (resolved->scope == SCOPE_CONDUCTOR)
         return reserve_conflict(config);
-    const struct service_config *service = &config->services[addressee->target.service];
+    const struct service_config *service = &config->services[resolved->target.service];
 
-    if (addressee->scope == SCOPE_BACKEND) {
-        const struct backend_config *backend = addressee->fields;
+    if (resolved->scope == SCOPE_BACKEND) {
+        const struct backend_config *backend = resolved->fields;
         AUTO_FREE char *name = must_format("%s/%s", service->name, backend->name);
 
-        return about(
-            name, backend_conflict(service, backend,
-                                   (size_t)addressee->target.backend >= service->director_count));
+        return about(name,
+                     backend_conflict(service, backend,
+                                      (size_t)resolved->target.backend >= service->director_count));
     }
     char *fault = about(service->name, service_conflict(service));
 
     return fault ? fault : reserve_conflict(config);
 }
 
-static char *store_unless_in_conflict(struct config *config, const struct addressee *addressee,
+static char *store_unless_in_conflict(struct config *config, const struct resolved_target *resolved,
                                       const struct setting *setting, const char *value)
 {
-    AUTO_FREE char *was = setting_text(setting, addressee->fields);
-    char *fault = setting_store(setting, addressee->fields, value);
+    AUTO_FREE char *was = setting_text(setting, resolved->fields);
+    char *fault = setting_store(setting, resolved->fields, value);
 
     if (fault)
         return fault;
-    fault = find_conflict(config, addressee);
+    fault = find_conflict(config, resolved);
     if (fault)
-        free(setting_store(setting, addressee->fields, was));
+        free(setting_store(setting, resolved->fields, was));
     return fault;
 }
 
-/* Judged beforehand, since the list that it replaces may be too long to keep as text. */
+/* Checked before storing, since the old list may be too long to save as text for an undo. */
 static char *store_rules(struct config *config, struct service_config *service,
                          const struct setting *setting, const char *value)
 {
@@ -245,34 +244,34 @@ static char *store_rules(struct config *config, struct service_config *service,
 char *config_set(struct config *config, const char *target, const char *key, const char *value,
                  struct config_target *changed)
 {
-    struct addressee addressee;
-    char *fault = find_addressee(config, target, &addressee);
+    struct resolved_target resolved;
+    char *fault = resolve(config, target, &resolved);
 
     if (fault)
         return fault;
-    const struct setting *setting = setting_find(key, addressee.scope);
+    const struct setting *setting = setting_find(key, resolved.scope);
 
     if (!setting)
         setting = setting_find(key, SCOPE_BACKEND);
     if (!setting)
         return setting_unknown(key);
-    if (addressee.target.service >= 0)
-        fault = about(
-            target, key_conflict(setting, config->services[addressee.target.service].guard_count));
+    if (resolved.target.service >= 0)
+        fault = about(target,
+                      key_conflict(setting, config->services[resolved.target.service].guard_count));
     if (fault)
         return fault;
     if (!setting->live)
         return must_format("%s cannot be changed live; it needs a %s", setting->key,
                            setting->needs_restart ? "restart" : "reload");
-    if (setting->scope != addressee.scope)
-        return wrong_target(config, &addressee, setting);
+    if (setting->scope != resolved.scope)
+        return wrong_target(config, &resolved, setting);
     if (!value[0] && setting->type == &switch_type)
         value = "yes";
     if (setting->kind == SETTING_ALLOW || setting->kind == SETTING_DENY)
-        fault = store_rules(config, addressee.fields, setting, value);
+        fault = store_rules(config, resolved.fields, setting, value);
     else
-        fault = store_unless_in_conflict(config, &addressee, setting, value);
+        fault = store_unless_in_conflict(config, &resolved, setting, value);
     if (!fault)
-        *changed = addressee.target;
+        *changed = resolved.target;
     return fault;
 }

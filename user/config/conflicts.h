@@ -7,7 +7,7 @@
 #include "config/config.h"
 #include "config/settings.h"
 
-/* These three messages go on from the name of the backend or the service. */
+/* The caller puts the name of the backend or the service before these three messages. */
 char *backend_conflict(const struct service_config *service, const struct backend_config *backend,
                        bool sorter);
 char *service_conflict(const struct service_config *service);

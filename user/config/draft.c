@@ -57,7 +57,7 @@ static struct block *add_block(struct draft *draft, struct block *parent,
     block->opener = opener;
     block->origin = draft->origin;
     block->parent = parent;
-    block->doubtful = draft->report.muted;
+    block->incomplete = draft->report.muted;
     draft->last->next = block;
     draft->last = block;
     return block;
@@ -89,9 +89,9 @@ static void name_block(struct draft *draft, struct block *block, const char *nam
         report_error(&draft->report, &draft->origin, fault);
         return;
     }
-    const struct claim *earlier = claims_add(
-        &draft->claims, (struct claim_key){CLAIM_NAME, block->parent, name, strlen(name)},
-        (struct claim){draft->origin, block});
+    const struct occurrence *earlier =
+        seen_add(&draft->seen, (struct seen_key){SEEN_NAME, block->parent, name, strlen(name)},
+                 (struct occurrence){draft->origin, block});
 
     if (earlier) {
         AUTO_FREE char *where = origin_text(&earlier->origin);
@@ -115,7 +115,7 @@ struct block *draft_open_service(struct draft *draft, const char *name)
     return block;
 }
 
-/* A service's defaults are mostly written with its directors in mind. */
+/* A sorter does not inherit the defaults that make sense only for directors. */
 static void drop_unfit_defaults(struct backend_config *sorter)
 {
     sorter->backup = sorter->spill = false;
@@ -143,7 +143,7 @@ struct block *draft_open_backend(struct draft *draft, struct block *service,
 
     if (opener->kind == SETTING_SORTER)
         drop_unfit_defaults(backend);
-    block->doubtful |= fault || !name;
+    block->incomplete |= fault || !name;
     report_error(&draft->report, &draft->origin, fault);
     return block;
 }
@@ -192,7 +192,7 @@ void draft_apply(struct draft *draft, struct block *block, const struct setting 
 }
 
 /* Keeps those of the backend's own sources, or else of the defaults, that are of its family. */
-static void settle_sources(struct block *block)
+static void select_sources(struct block *block)
 {
     struct backend_config *backend = &block->as.backend;
     AUTO_FREE struct address *own = backend->sources;
@@ -210,7 +210,7 @@ static void assemble_backend(struct block *block)
 {
     struct service_config *service = &block->parent->as.service;
 
-    settle_sources(block);
+    select_sources(block);
     if (block->opener->kind == SETTING_SORTER)
         APPEND(service->sorters, service->sorter_count) = block->as.backend;
     else
@@ -246,7 +246,7 @@ static void release(struct draft *draft)
         free(block);
     }
     free(draft->conductor.keys);
-    claims_free(&draft->claims);
+    seen_free(&draft->seen);
 }
 
 struct config *draft_finish(struct draft *draft, const char *prefix, FILE *messages)

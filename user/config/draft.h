@@ -5,9 +5,9 @@
  */
 #pragma once
 
-#include "config/claims.h"
 #include "config/config.h"
 #include "config/report.h"
+#include "config/seen.h"
 #include "config/settings.h"
 
 struct given_key {
@@ -24,7 +24,7 @@ struct block {
     struct given_key *keys;
     size_t key_count;
     bool has_backend;
-    bool doubtful; /* an error may be the reason for what it lacks */
+    bool incomplete; /* after an error, so missing keys are not reported */
     union {
         struct config conductor;
         struct service_config service;
@@ -35,7 +35,7 @@ struct block {
 struct draft {
     struct report report;
     struct origin origin; /* of the line or flag being read */
-    struct claims claims;
+    struct seen seen;
     struct block conductor; /* heads the list of all blocks, in the order of the input */
     struct block *last;
     size_t services;

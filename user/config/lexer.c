@@ -27,7 +27,7 @@ const char *lexer_check_text(const char *text, size_t size, unsigned *line)
     return "a NUL byte: the file is binary, damaged or in UTF-16; save it as UTF-8 text";
 }
 
-/* Text pasted from a web page has no-break spaces, and joined files have marks in the middle. */
+/* Text pasted from a web page has no-break spaces, and joined files have byte order marks. */
 static size_t blank_length(const char *text)
 {
     if (*text == ' ' || *text == '\t' || *text == '\f' || *text == '\v')

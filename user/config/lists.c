@@ -18,20 +18,20 @@ static struct endpoint wildcard_of(const struct endpoint *endpoint)
 }
 
 /* Each protocol has ports of its own. */
-static struct claim_key listen_key(enum claim_kind kind, const struct endpoint *endpoint, bool udp)
+static struct seen_key listen_key(enum seen_kind kind, const struct endpoint *endpoint, bool udp)
 {
     static const char udp_ports;
 
-    return (struct claim_key){kind, udp ? &udp_ports : NULL, endpoint, sizeof(*endpoint)};
+    return (struct seen_key){kind, udp ? &udp_ports : NULL, endpoint, sizeof(*endpoint)};
 }
 
 static bool holds(const struct draft *draft, const struct block *service,
                   const struct endpoint *endpoint, bool udp)
 {
-    const struct claim *claim =
-        claims_find(&draft->claims, listen_key(CLAIM_LISTEN_ADDRESS, endpoint, udp));
+    const struct occurrence *occurrence =
+        seen_find(&draft->seen, listen_key(SEEN_LISTEN_ADDRESS, endpoint, udp));
 
-    return claim && claim->owner == service;
+    return occurrence && occurrence->owner == service;
 }
 
 bool lists_reaches(const struct draft *draft, const struct block *service,
@@ -47,19 +47,19 @@ bool lists_reaches(const struct draft *draft, const struct block *service,
 }
 
 /* Returns the listener or guard that is in the way, or NULL. */
-static const struct claim *claim_listen(struct draft *draft, const struct block *service,
-                                        const struct endpoint *endpoint, bool udp)
+static const struct occurrence *note_listen(struct draft *draft, const struct block *service,
+                                            const struct endpoint *endpoint, bool udp)
 {
-    struct claim claim = {draft->origin, service};
+    struct occurrence occurrence = {draft->origin, service};
     struct endpoint wildcard = wildcard_of(endpoint);
-    const struct claim *clash =
-        claims_add(&draft->claims, listen_key(CLAIM_LISTEN_PORT, &wildcard, udp), claim);
+    const struct occurrence *clash =
+        seen_add(&draft->seen, listen_key(SEEN_LISTEN_PORT, &wildcard, udp), occurrence);
 
     if (!address_is_any(&endpoint->address))
-        clash = claims_find(&draft->claims, listen_key(CLAIM_LISTEN_ADDRESS, &wildcard, udp));
+        clash = seen_find(&draft->seen, listen_key(SEEN_LISTEN_ADDRESS, &wildcard, udp));
     return clash
                ? clash
-               : claims_add(&draft->claims, listen_key(CLAIM_LISTEN_ADDRESS, endpoint, udp), claim);
+               : seen_add(&draft->seen, listen_key(SEEN_LISTEN_ADDRESS, endpoint, udp), occurrence);
 }
 
 static char *parse_listen(const char *value, enum setting_kind kind, struct listen_config *listen)
@@ -88,11 +88,11 @@ static char *add_listen(struct draft *draft, struct block *block, enum setting_k
 
     if (fault || !draft_count(draft, &draft->listens, CONFIG_LISTENS_MAX, "listen addresses"))
         return fault;
-    const struct claim *clash = claim_listen(draft, block, &listen.endpoint, listen.udp);
+    const struct occurrence *clash = note_listen(draft, block, &listen.endpoint, listen.udp);
 
     if (!clash && listen.both_families)
-        clash = claim_listen(draft, block, &(struct endpoint){.port = listen.endpoint.port},
-                             listen.udp);
+        clash =
+            note_listen(draft, block, &(struct endpoint){.port = listen.endpoint.port}, listen.udp);
     if (clash) {
         AUTO_FREE char *where = origin_text(&clash->origin);
 
@@ -106,10 +106,10 @@ static char *add_listen(struct draft *draft, struct block *block, enum setting_k
     return NULL;
 }
 
-static struct claim_key rule_key(const struct block *service, const struct prefix *prefix,
-                                 bool allow)
+static struct seen_key rule_key(const struct block *service, const struct prefix *prefix,
+                                bool allow)
 {
-    return (struct claim_key){allow ? CLAIM_ALLOW : CLAIM_DENY, service, prefix, sizeof(*prefix)};
+    return (struct seen_key){allow ? SEEN_ALLOW : SEEN_DENY, service, prefix, sizeof(*prefix)};
 }
 
 static char *add_access_rule(struct draft *draft, struct block *block, bool allow, const char *word)
@@ -120,8 +120,8 @@ static char *add_access_rule(struct draft *draft, struct block *block, bool allo
 
     if (fault)
         return fault;
-    const struct claim *opposite =
-        claims_find(&draft->claims, rule_key(block, &rule.prefix, !allow));
+    const struct occurrence *opposite =
+        seen_find(&draft->seen, rule_key(block, &rule.prefix, !allow));
 
     if (opposite) {
         AUTO_FREE char *where = origin_text(&opposite->origin);
@@ -129,8 +129,8 @@ static char *add_access_rule(struct draft *draft, struct block *block, bool allo
         return must_format("%s is both allowed and denied; see %s", quote(word).text, where);
     }
     /* Block lists overlap, so a repeat is no mistake. */
-    if (!claims_add(&draft->claims, rule_key(block, &rule.prefix, allow),
-                    (struct claim){draft->origin, block}) &&
+    if (!seen_add(&draft->seen, rule_key(block, &rule.prefix, allow),
+                  (struct occurrence){draft->origin, block}) &&
         draft_count(draft, &draft->access_rules, CONFIG_ACCESS_RULES_MAX,
                     "Allow and Deny prefixes"))
         APPEND(service->access_rules, service->access_rule_count) = rule;
@@ -147,8 +147,8 @@ static char *add_source(struct draft *draft, struct block *block, const char *wo
         return fault;
     if (backend->source_count == CONFIG_SOURCES_MAX)
         return must_format("more than %d Source addresses", CONFIG_SOURCES_MAX);
-    if (claims_add(&draft->claims, (struct claim_key){CLAIM_SOURCE, block, &source, sizeof(source)},
-                   (struct claim){draft->origin, block}))
+    if (seen_add(&draft->seen, (struct seen_key){SEEN_SOURCE, block, &source, sizeof(source)},
+                 (struct occurrence){draft->origin, block}))
         return must_format("Source %s is given twice", quote(word).text);
     APPEND(backend->sources, backend->source_count) = source;
     return NULL;
@@ -163,6 +163,6 @@ char *lists_add(struct draft *draft, struct block *block, const struct setting *
         return add_access_rule(draft, block, setting->kind == SETTING_ALLOW, word);
     char *fault = add_source(draft, block, word);
 
-    block->doubtful |= fault != NULL;
+    block->incomplete |= fault != NULL;
     return fault;
 }

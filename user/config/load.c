@@ -20,17 +20,17 @@ struct loader {
 static void read_file(struct loader *loader, const char *path, const struct config_file *includer);
 
 /* What the open blocks lack may be in a part that could not be read. */
-static void doubt_open_blocks(struct loader *loader)
+static void mark_open_blocks_incomplete(struct loader *loader)
 {
     for (unsigned scope = 0; scope < SCOPE_COUNT; scope++)
         if (loader->nesting.open[scope].block)
-            loader->nesting.open[scope].block->doubtful = true;
+            loader->nesting.open[scope].block->incomplete = true;
 }
 
 static void fail_unread(struct loader *loader, char *cause)
 {
     if (cause)
-        doubt_open_blocks(loader);
+        mark_open_blocks_incomplete(loader);
     report_error(&loader->draft.report, &loader->draft.origin, cause);
 }
 
@@ -79,14 +79,14 @@ static void include(struct loader *loader, const struct config_file *file, const
     globfree(&matches);
 }
 
-/* Not with a quote or ';' at its end: such a pattern would match no file, and do so silently. */
+/* A pattern that ends in a quote or ';' is refused, since it would silently match no file. */
 static bool is_verbatim(const struct setting *setting, const struct lexer *lexer)
 {
     return setting && setting->verbatim && lexer->word_count == 2 &&
            !strchr(";\"'", lexer->words[1][strlen(lexer->words[1]) - 1]);
 }
 
-/* After a slip of the pen, mutes the report and returns the key that was probably meant. */
+/* After a typo, mutes the report and returns the key that was probably meant. */
 static const struct setting *identify(struct draft *draft, struct lexer *lexer)
 {
     const struct setting *setting = setting_find(lexer->words[0], SCOPE_BACKEND);
@@ -111,7 +111,7 @@ static void read_line(struct loader *loader, const struct config_file *file, str
         if (fault)
             fail_unread(loader, fault);
         else if (draft->report.muted)
-            doubt_open_blocks(loader);
+            mark_open_blocks_incomplete(loader);
         else
             include(loader, file, words[0]);
     } else if (setting) {

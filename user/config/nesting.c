@@ -10,7 +10,7 @@ void nesting_open(struct nesting *nesting, enum scope scope, struct block *block
         .block = block, .depth = nesting->depth, .indent = nesting->indents[nesting->depth]};
 }
 
-/* To a block of an outer file, the line stands where the Include does. */
+/* For a block in an including file, the line has the indentation of the Include. */
 static bool is_indented_under(const struct nesting *nesting, enum scope scope)
 {
     const struct open_block *open = &nesting->open[scope];
@@ -37,7 +37,10 @@ char *nesting_check_indent(struct nesting *nesting, const struct setting *settin
     service->indents_its_keys |= suggested == SCOPE_SERVICE;
     if (suggested == real || setting->kind == SETTING_DIRECTOR || setting->kind == SETTING_SORTER)
         return NULL;
-    /* The margin suggests the conductor only for its keys, and where the service's are indented. */
+    /*
+     * An unindented line looks like the conductor's only if the conductor takes its key and the
+     * service's own keys are indented.
+     */
     if (suggested != SCOPE_CONDUCTOR || (also_conductors && service->indents_its_keys))
         return must_format("%s belongs to %s, though its indentation suggests %s", setting->key,
                            block_title(owner).text,

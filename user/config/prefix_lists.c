@@ -6,7 +6,7 @@
 #include "base/memory.h"
 #include "config/addresses.h"
 #include "config/array.h"
-#include "config/claims.h"
+#include "config/seen.h"
 #include "config/text.h"
 
 #define OWNER(field, member) CONTAINER_OF(field, struct service_config, member)
@@ -212,12 +212,12 @@ static json_t *describe_proxies(const void *field)
     return array;
 }
 
-static struct claim_key rule_key(const struct access_rule *rule)
+static struct seen_key rule_key(const struct access_rule *rule)
 {
-    return (struct claim_key){CLAIM_ALLOW, NULL, &rule->prefix, sizeof(rule->prefix)};
+    return (struct seen_key){SEEN_ALLOW, NULL, &rule->prefix, sizeof(rule->prefix)};
 }
 
-static char *add_rules(struct service_config *fresh, struct claims *added, bool allow,
+static char *add_rules(struct service_config *fresh, struct seen *added, bool allow,
                        const char *value)
 {
     AUTO_FREE char *copy = must_format("%s", value);
@@ -229,7 +229,7 @@ static char *add_rules(struct service_config *fresh, struct claims *added, bool 
         struct access_rule rule = {.allow = allow};
 
         fault = parse_prefix(word, &rule.prefix);
-        if (!fault && !claims_add(added, rule_key(&rule), (struct claim){}))
+        if (!fault && !seen_add(added, rule_key(&rule), (struct occurrence){}))
             APPEND(fresh->access_rules, fresh->access_rule_count) = rule;
     }
     return fault;
@@ -239,7 +239,7 @@ static char *add_rules(struct service_config *fresh, struct claims *added, bool 
 static char *replace_rules(struct service_config *service, bool allow, const char *value)
 {
     struct service_config fresh = {};
-    struct claims added = {};
+    struct seen added = {};
     char *fault = strcasecmp(value, "none") == 0 ? NULL : add_rules(&fresh, &added, allow, value);
 
     for (size_t i = 0; i < service->access_rule_count && !fault; i++) {
@@ -247,12 +247,12 @@ static char *replace_rules(struct service_config *service, bool allow, const cha
 
         if (rule->allow == allow)
             continue;
-        if (claims_find(&added, rule_key(rule)))
+        if (seen_find(&added, rule_key(rule)))
             fault = must_format("%s would be both allowed and denied",
                                 config_prefix_text(&rule->prefix).text);
         APPEND(fresh.access_rules, fresh.access_rule_count) = *rule;
     }
-    claims_free(&added);
+    seen_free(&added);
     free(fault ? fresh.access_rules : service->access_rules);
     if (!fault) {
         service->access_rules = fresh.access_rules;

@@ -4,17 +4,17 @@
 #include <string.h>
 
 #include "base/memory.h"
-#include "config/phrases.h"
+#include "config/compound_values.h"
 #include "config/settings.h"
 
-/* What each scope's keys are when nothing is said. */
+/* The default values of each scope's keys. */
 struct initials {
     struct config conductor;
     struct service_config service;
     struct backend_config backend;
 };
 
-/* How a key and its value stand: on a line of their own, or after a backend's address. */
+/* Where a key and its value are printed: on a line of their own, or after a backend's address. */
 struct layout {
     const char *before;
     const char *after;
@@ -24,7 +24,7 @@ static const struct layout at_margin = {"", "\n"};
 static const struct layout indented = {"    ", "\n"};
 static const struct layout in_line = {" ", ""};
 
-/* A quick answer for most keys. MultiMax keeps part of its value outside its field. */
+/* A byte comparison does for most keys. MultiMax keeps part of its value outside its field. */
 static bool is_plainly_implied(const struct setting *row, const void *fields, const void *implied)
 {
     return row->type != &multimax_type &&

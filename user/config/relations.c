@@ -145,7 +145,7 @@ double queueing_rounds(uint32_t connections, uint32_t slots)
     return whole_rounds;
 }
 
-/* A waiter is served by the prompt slots, or after SpillAfter by all of them. */
+/* A waiter can use the slots of Spill directors only after SpillAfter. */
 static double sooner(double (*rounds)(uint32_t, uint32_t), const struct service_config *service,
                      const struct capacity *capacity, double round)
 {

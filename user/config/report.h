@@ -23,11 +23,11 @@ struct report {
     unsigned errors;
     unsigned warnings;
     unsigned faults; /* errors, with the repeated and the muted ones */
-    bool muted;      /* while reading on by guesswork, past an error that has been reported */
+    bool muted;      /* while parsing continues after an error, to avoid follow-up errors */
     bool stopped;    /* a limit was passed: read no further */
 };
 
-/* Each takes over `cause`, and does nothing if that is NULL. */
+/* Each takes ownership of `cause`, and does nothing if that is NULL. */
 void report_error(struct report *report, const struct origin *origin, char *cause);
 void report_warning(struct report *report, const struct origin *origin, char *cause);
 void report_stop(struct report *report, const struct origin *origin, char *cause);

@@ -6,9 +6,9 @@
 
 #include "base/memory.h"
 #include "config/addresses.h"
+#include "config/compound_values.h"
 #include "config/config.h"
 #include "config/gateway_values.h"
-#include "config/phrases.h"
 #include "config/prefix_lists.h"
 #include "config/text.h"
 
@@ -33,8 +33,8 @@
 #define RULES(setting_kind, flag, value_type)                                                      \
     NAMED(SCOPE_SERVICE, service_config, access_rules, flag, value_type), .kind = (setting_kind),  \
         .unlisted = true
-#define GUARDS_ONLY .audience = FOR_GUARDS
-#define GUARDS_TOO .audience = FOR_ALL_SERVICES
+#define GUARDS_ONLY .applies_to = FOR_GUARDS
+#define GUARDS_TOO .applies_to = FOR_ALL_SERVICES
 #define LIVE .live = true
 #define RESTART .needs_restart = true
 #define OR_UNLIMITED .bounds.unlimited = true
@@ -231,7 +231,7 @@ const struct setting *setting_variant(const struct setting *setting, const char 
 bool setting_suits(const struct setting *setting, bool guard)
 {
     return setting->scope == SCOPE_CONDUCTOR ||
-           setting->audience != (guard ? FOR_LISTENERS : FOR_GUARDS);
+           setting->applies_to != (guard ? FOR_LISTENERS : FOR_GUARDS);
 }
 
 bool setting_is_address(const struct setting *setting)

@@ -26,7 +26,7 @@ enum setting_kind {
 };
 
 /* The services that take a key. */
-enum audience {
+enum applies_to {
     FOR_LISTENERS,
     FOR_GUARDS,
     FOR_ALL_SERVICES,
@@ -49,7 +49,7 @@ struct setting {
     struct bounds bounds;
     bool live;          /* `set` may change it */
     bool needs_restart; /* a reload does not apply it */
-    enum audience audience;
+    enum applies_to applies_to;
     bool directors_only;
     bool unlisted; /* `status` leaves it out, or shows it in a form of its own */
     bool verbatim; /* its value may hold any character */

@@ -85,7 +85,7 @@ static void apply_words(struct draft *draft, struct block *block, const struct s
     char *fault = statement_check_count(setting, words, count);
 
     if (fault) {
-        block->doubtful = true;
+        block->incomplete = true;
         fail(draft, fault);
         return;
     }
@@ -122,7 +122,7 @@ static void apply_backend_keys(struct draft *draft, struct block *backend, char 
         size_t first = ++at;
 
         if (fault) {
-            backend->doubtful = true;
+            backend->incomplete = true;
             fail(draft, fault);
             return;
         }
@@ -150,18 +150,18 @@ static struct block *open_backend(struct draft *draft, struct block *service,
         draft_open_backend(draft, service, opener, words[0], addressed ? words[1] : NULL);
     size_t used = addressed ? 2 : 1;
 
-    if (!backend->doubtful || (used < count && is_key(words[used])))
+    if (!backend->incomplete || (used < count && is_key(words[used])))
         apply_backend_keys(draft, backend, words + used, count - used);
     return backend;
 }
 
-/* Opens a stand-in, so that the lines after this one do not repeat the error. */
+/* Opens a placeholder block, so that the lines after this one do not repeat the error. */
 static void supply_service(struct draft *draft, struct nesting *nesting, const char *key)
 {
     struct block *service = draft_open_service(draft, NULL);
 
     fail(draft, must_format("%s belongs in a service; write 'Service NAME' before it", key));
-    service->doubtful = true;
+    service->incomplete = true;
     nesting_open(nesting, SCOPE_SERVICE, service);
 }
 

@@ -18,7 +18,7 @@ static bool is_guard(const struct block *service)
     return block_given(service, "Guard") != NULL;
 }
 
-/* Takes over `conflict`, which may be NULL. */
+/* Takes ownership of `conflict`, which may be NULL. */
 static void report_conflict(struct draft *draft, const struct origin *origin,
                             const struct block *block, char *conflict)
 {
@@ -60,8 +60,8 @@ static void validate_service(struct draft *draft, const struct block *block)
 }
 
 /* Returns the first backend `within` a service, or anywhere for NULL, with the same address. */
-static const struct claim *claim_address(struct draft *draft, const struct block *block,
-                                         const struct block *within)
+static const struct occurrence *note_address(struct draft *draft, const struct block *block,
+                                             const struct block *within)
 {
     const struct backend_config *backend = &block->as.backend;
     const char *name = backend->host ? backend->host : backend->socket_path;
@@ -69,9 +69,9 @@ static const struct claim *claim_address(struct draft *draft, const struct block
 
     memcpy(place, (const void *)&name, sizeof(name));
     memcpy(place + sizeof(name), &backend->endpoint, sizeof(backend->endpoint));
-    return claims_add(&draft->claims,
-                      (struct claim_key){CLAIM_BACKEND_ADDRESS, within, place, sizeof(place)},
-                      (struct claim){block->origin, block});
+    return seen_add(&draft->seen,
+                    (struct seen_key){SEEN_BACKEND_ADDRESS, within, place, sizeof(place)},
+                    (struct occurrence){block->origin, block});
 }
 
 static void warn_of_shared_address(struct draft *draft, const struct block *block,
@@ -88,8 +88,8 @@ static void validate_backend_address(struct draft *draft, const struct block *bl
 {
     const struct backend_config *backend = &block->as.backend;
     const struct endpoint *endpoint = &backend->endpoint;
-    const struct claim *twin = claim_address(draft, block, block->parent);
-    const struct claim *first = claim_address(draft, block, NULL);
+    const struct occurrence *twin = note_address(draft, block, block->parent);
+    const struct occurrence *first = note_address(draft, block, NULL);
 
     if (!backend->host && lists_reaches(draft, block->parent, endpoint))
         report_error(&draft->report, &block->origin,
@@ -116,7 +116,8 @@ static void validate_sources(struct draft *draft, const struct block *block)
                                                            : "has no address, so takes no Source"));
         return;
     }
-    if (!backend->source_count && (own || (!defaults->doubtful && block_given(defaults, "Source"))))
+    if (!backend->source_count &&
+        (own || (!defaults->incomplete && block_given(defaults, "Source"))))
         report_error(&draft->report, own ? own : &block->origin,
                      about(block, address_is_ipv4(&backend->endpoint.address)
                                       ? "is IPv4, but no Source address is"
@@ -141,7 +142,7 @@ static void validate_backend(struct draft *draft, const struct block *block)
         !block_given(service->defaults, "MultiMax"))
         report_warning(&draft->report, &block->origin,
                        about(block, "has no MultiMax, so nothing limits it"));
-    if (block->opener->kind == SETTING_SORTER && !service->doubtful &&
+    if (block->opener->kind == SETTING_SORTER && !service->incomplete &&
         !block_given(service, "SortListen"))
         report_warning(&draft->report, &block->origin,
                        about(block, "is never used: its service has no SortListen"));
@@ -173,7 +174,7 @@ static void validate_http(struct draft *draft, const struct block *block,
 
 void validate_draft(struct draft *draft, const struct config *config)
 {
-    if (!draft->services && !draft->conductor.doubtful)
+    if (!draft->services && !draft->conductor.incomplete)
         report_error(&draft->report, &draft->conductor.origin, must_format("there is no Service"));
     report_error(&draft->report, block_given(&draft->conductor, "MaxConnection"),
                  reserve_conflict(config));
@@ -181,7 +182,7 @@ void validate_draft(struct draft *draft, const struct config *config)
         report_error(&draft->report, block_given(&draft->conductor, "FleetKey"),
                      must_format("FleetKey needs a FleetCertificate"));
     for (const struct block *block = draft->conductor.next; block; block = block->next) {
-        if (!block->opener || block->doubtful)
+        if (!block->opener || block->incomplete)
             continue;
         if (block->opener->kind == SETTING_SERVICE) {
             validate_service(draft, block);

@@ -33,7 +33,7 @@ static char *run_status(const struct call *call)
 
 static char *run_set(const struct call *call)
 {
-    uint64_t *awaited = &call->conversation->awaited_change;
+    uint64_t *awaited = &call->state->awaited_change;
     const char *target = text_of(call, "target");
 
     if (*awaited)
@@ -52,7 +52,7 @@ static char *run_fleet(const struct call *call)
 static char *run_forget(const struct call *call)
 {
     bool alive = false;
-    uint64_t *awaited = &call->conversation->awaited_change;
+    uint64_t *awaited = &call->state->awaited_change;
     char *fault = *awaited ? call->ops->fleet_result(call->ops->context, awaited)
                            : call->ops->fleet_forget(call->ops->context, text_of(call, "member"),
                                                      &alive, awaited);
@@ -68,7 +68,7 @@ static char *run_reload(const struct call *call)
     size_t size;
     FILE *out = must_open_text(&text, &size);
     char *fault =
-        call->handlers->reload(call->handlers->context, &call->conversation->awaited_reload, out);
+        call->handlers->reload(call->handlers->context, &call->state->awaited_reload, out);
     json_t *messages = json_array();
     char *rest;
 
@@ -89,7 +89,7 @@ static uint64_t running_on(const struct service_view *service, const char *backe
     return running;
 }
 
-/* Returns NULL, since the change has been made even if the count is not to be had. */
+/* Returns NULL, since the change has been made even if the count is unavailable. */
 static char *put_remaining(const struct call *call)
 {
     AUTO_FREE char *target = must_format("%s", text_of(call, "target"));
@@ -199,7 +199,7 @@ static char *run_config(const struct call *call)
 
 static char *run_events(const struct call *call)
 {
-    struct subscription *subscription = &call->conversation->subscription;
+    struct subscription *subscription = &call->state->subscription;
 
     subscription->active = subscription->has_room;
     return subscription->active ? NULL : must_format("there are too many subscribers");

@@ -22,26 +22,26 @@ struct subscription {
 };
 
 /* What lasts from one of a client's requests to the next. */
-struct conversation {
+struct client_state {
     struct subscription subscription;
     /* While either is not 0, the request has no reply yet and must be run again. */
     uint64_t awaited_reload;
     uint64_t awaited_change; /* in etcd */
 };
 
-static inline bool conversation_is_waiting(const struct conversation *conversation)
+static inline bool client_is_waiting(const struct client_state *state)
 {
-    return conversation->awaited_reload || conversation->awaited_change;
+    return state->awaited_reload || state->awaited_change;
 }
 
 /* The request's fields have been checked. */
 struct call {
     const struct control_ops *ops;
     const struct control_handlers *handlers;
-    struct conversation *conversation;
+    struct client_state *state;
     const json_t *request;
     json_t *reply;
-    struct json_writer *line; /* holds the start of a good reply, for one too large for `reply` */
+    struct json_writer *line; /* a reply too large for a JSON tree is written here instead */
 };
 
 enum field_type {

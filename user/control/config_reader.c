@@ -21,7 +21,7 @@ struct config_reader {
     config_reader_done *done;
     void *context;
     struct event *event;
-    int bell; /* an eventfd */
+    int wakeup; /* an eventfd */
     struct config_reading reading;
     atomic_bool finished;
     atomic_int references;
@@ -36,7 +36,7 @@ static void release(struct config_reader *reader)
     config_free(reader->reading.config);
     free(reader->reading.messages);
     free(reader->reading.fault);
-    close_indirect(&reader->bell);
+    close_indirect(&reader->wakeup);
     free(reader);
     reader_count--;
 }
@@ -69,7 +69,7 @@ static void *run(void *context)
     else
         reading->config = config;
     reader->finished = true;
-    eventfd_write(reader->bell, 1);
+    eventfd_write(reader->wakeup, 1);
     release(reader);
     return NULL;
 }
@@ -82,14 +82,13 @@ void config_reader_cancel(struct config_reader *reader)
     release(reader);
 }
 
-static void on_finished_or_late(evutil_socket_t fd, short what, void *argument)
+static void on_finished_or_late(evutil_socket_t, short, void *argument)
 {
     struct config_reader *reader = argument;
     config_reader_done *done = reader->done;
     void *context = reader->context;
     struct config_reading reading = {};
 
-    (void)fd, (void)what;
     if (reader->finished) {
         reading = reader->reading;
         reader->reading = (struct config_reading){};
@@ -109,16 +108,16 @@ char *config_reader_start(struct config_reader **reader, struct event_base *base
     if (reader_count >= THREADS_MAX)
         return must_format("%d earlier attempts to read %s still hang", THREADS_MAX, path);
 
-    int bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    int wakeup = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
 
-    if (bell < 0)
+    if (wakeup < 0)
         return must_format("cannot read %s: %s", path, strerror(errno));
 
     struct config_reader *started = must_calloc(1, sizeof(*started));
 
     *started = (struct config_reader){
-        .path = path, .done = done, .context = context, .bell = bell, .references = 2};
-    started->event = must_exist(event_new(base, bell, EV_READ, on_finished_or_late, started));
+        .path = path, .done = done, .context = context, .wakeup = wakeup, .references = 2};
+    started->event = must_exist(event_new(base, wakeup, EV_READ, on_finished_or_late, started));
     reader_count++;
 
     int error = event_add(started->event, &(struct timeval){CONFIG_READ_SECONDS, 0})

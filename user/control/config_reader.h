@@ -19,7 +19,7 @@ struct config_reading {
     char *fault;
 };
 
-/* Takes over all that `reading` points to. */
+/* Takes ownership of all that `reading` points to. */
 typedef void config_reader_done(void *context, struct config_reading reading);
 
 struct config_reader;

@@ -9,7 +9,7 @@
 #include "base/memory.h"
 #include "control/events.h"
 
-static bool is_passing(int error)
+static bool is_transient(int error)
 {
     return error == EAGAIN || error == EINTR;
 }
@@ -28,7 +28,7 @@ static bool receive(struct control_connection *connection)
                          sizeof(connection->input) - connection->input_size, 0);
 
     if (count < 0)
-        return is_passing(errno);
+        return is_transient(errno);
     connection->input_size += (size_t)count;
     connection->input_ended = count == 0;
     return true;
@@ -46,9 +46,9 @@ static char *answer_line(struct control_connection *connection,
         connection->input_ended = true;
         reply = control_error(must_format("the request is longer than %d bytes", CONTROL_LINE_MAX));
     } else {
-        reply = control_answer(handlers, &connection->conversation, connection->input, length);
+        reply = control_answer(handlers, &connection->state, connection->input, length);
     }
-    if (conversation_is_waiting(&connection->conversation)) {
+    if (client_is_waiting(&connection->state)) {
         free(reply);
         return NULL;
     }
@@ -66,7 +66,7 @@ static bool queue_line(struct control_connection *connection, const char *line)
            evbuffer_add(connection->output, "\n", 1) == 0;
 }
 
-/* Takes over `line`, which may be NULL for nothing to say. */
+/* Takes ownership of `line`, which may be NULL for no reply. */
 static bool queue(struct control_connection *connection, char *line)
 {
     AUTO_FREE char *owned = line;
@@ -87,7 +87,7 @@ static bool flush(struct control_connection *connection)
         ssize_t count = send(connection->fd, piece.iov_base, piece.iov_len, MSG_NOSIGNAL);
 
         if (count < 0)
-            return is_passing(errno);
+            return is_transient(errno);
         evbuffer_drain(connection->output, (size_t)count);
     }
     return true;
@@ -95,7 +95,7 @@ static bool flush(struct control_connection *connection)
 
 bool control_connection_has_left(const struct control_connection *connection)
 {
-    return send(connection->fd, "", 0, MSG_NOSIGNAL) < 0 && !is_passing(errno);
+    return send(connection->fd, "", 0, MSG_NOSIGNAL) < 0 && !is_transient(errno);
 }
 
 static short stream(struct control_connection *connection)
@@ -114,7 +114,7 @@ static short stream(struct control_connection *connection)
 
 void control_connection_publish(struct control_connection *connection, const char *line)
 {
-    /* In a burst the loop has had no turn to send, through no fault of the subscriber. */
+    /* During a burst of events the loop has had no chance to send, so try before dropping any. */
     if (!connection->lost && backlog(connection) >= CONTROL_BACKLOG_MAX)
         flush(connection);
     if (connection->lost || backlog(connection) >= CONTROL_BACKLOG_MAX ||
@@ -125,15 +125,15 @@ void control_connection_publish(struct control_connection *connection, const cha
 short control_connection_step(struct control_connection *connection,
                               const struct control_handlers *handlers)
 {
-    if (!connection->conversation.subscription.active && !backlog(connection)) {
+    if (!connection->state.subscription.active && !backlog(connection)) {
         if (!has_line(connection) && !receive(connection))
             return 0;
         if (has_line(connection) && !queue(connection, answer_line(connection, handlers)))
             return 0;
     }
-    if (connection->conversation.subscription.active)
+    if (connection->state.subscription.active)
         return stream(connection);
-    if (conversation_is_waiting(&connection->conversation))
+    if (client_is_waiting(&connection->state))
         return control_connection_has_left(connection) ? 0 : EV_TIMEOUT;
     if (!flush(connection))
         return 0;

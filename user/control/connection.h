@@ -1,7 +1,7 @@
 /*
- * One client's conversation. A session holds at most one line's worth of input and one reply, and
- * reads no more until the reply has gone, so a client that does not read costs a bounded amount.
- * Once it has subscribed it reads nothing, and holds a bounded backlog of events.
+ * One connection to the control socket. It holds at most one line's worth of input and one reply,
+ * and reads no more until the reply has gone, so a client that does not read costs a bounded
+ * amount. Once it has subscribed it reads nothing, and holds a bounded backlog of events.
  */
 #pragma once
 
@@ -18,11 +18,11 @@ struct control_connection {
     size_t input_size;
     bool input_ended;
     struct evbuffer *output;
-    struct conversation conversation;
-    uint64_t lost; /* while it is not 0, events are dropped; it is told when the output is empty */
+    struct client_state state;
+    uint64_t lost; /* events dropped; the client is told once its backlog has drained */
 };
 
-/* Takes over `fd`, which does not block. */
+/* Takes ownership of `fd`, which does not block. */
 void control_connection_open(struct control_connection *connection, int fd);
 /* Sends what the socket takes at once. */
 void control_connection_close(struct control_connection *connection);
@@ -37,6 +37,5 @@ short control_connection_step(struct control_connection *connection,
 
 /* `line` comes without its newline. */
 void control_connection_publish(struct control_connection *connection, const char *line);
-/* Unlike the end of its input, this tells a client that has closed from one that has half-closed.
- */
+/* True if the client has closed, but not if it has only shut down its sending side. */
 bool control_connection_has_left(const struct control_connection *connection);

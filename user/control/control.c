@@ -14,14 +14,17 @@
 #include "control/server.h"
 #include "control/socket_file.h"
 
-/* One runs at a time. The file may change meanwhile, so those who ask then share the next. */
+/*
+ * One reload runs at a time. A request that comes meanwhile waits for the next, since the file may
+ * have changed after it was read.
+ */
 struct reloads {
     struct config_reader *reader; /* NULL: none runs */
     struct event *next;           /* begins one, if one is due */
     uint64_t asked;               /* these two are numbers of reloads, from 1 */
     uint64_t finished;
     bool signalled; /* SIGHUP has asked for the next */
-    bool logs;      /* or for the one that runs, whose messages so go to the log */
+    bool logs;      /* SIGHUP asked for the running one, so its messages are logged */
     char *messages; /* these two are of the last that finished */
     char *fault;
 };
@@ -37,32 +40,33 @@ struct control {
     struct reloads reloads;
 };
 
-/* What a configuration needs, got ready so that putting it in force cannot fail. */
-struct plan {
+/* What a configuration needs, acquired beforehand so that commit() cannot fail. */
+struct prepared {
     gid_t group;
     int http; /* the present socket, a new one, or -1 */
 };
 
 /* Returns NULL, or a message that the caller frees; there is then nothing to discard. */
-static char *prepare(const struct control *control, const struct config *config, struct plan *plan)
+static char *prepare(const struct control *control, const struct config *config,
+                     struct prepared *prepared)
 {
-    plan->http = -1;
+    prepared->http = -1;
     if (!config->http.port)
         return NULL;
-    plan->http = http_listens_on(control->sockets.http, &config->http)
-                     ? control->sockets.http
-                     : http_listen(&config->http, control->sockets.http);
-    if (plan->http >= 0)
+    prepared->http = http_listens_on(control->sockets.http, &config->http)
+                         ? control->sockets.http
+                         : http_listen(&config->http, control->sockets.http);
+    if (prepared->http >= 0)
         return NULL;
     AUTO_FREE char *address = config_value(config, "conductor", "Http");
 
-    return must_format("Http: cannot listen on %s: %s", address, strerror(-plan->http));
+    return must_format("Http: cannot listen on %s: %s", address, strerror(-prepared->http));
 }
 
-static void discard(const struct control *control, const struct plan *plan)
+static void discard(const struct control *control, const struct prepared *prepared)
 {
-    if (plan->http != control->sockets.http)
-        close_indirect(&plan->http);
+    if (prepared->http != control->sockets.http)
+        close_indirect(&prepared->http);
 }
 
 static void close_http(struct control *control)
@@ -74,14 +78,14 @@ static void close_http(struct control *control)
     control->http = NULL;
 }
 
-static void commit(struct control *control, const struct plan *plan)
+static void commit(struct control *control, const struct prepared *prepared)
 {
-    control->group = plan->group;
-    if (plan->http != control->sockets.http)
+    control->group = prepared->group;
+    if (prepared->http != control->sockets.http)
         close_http(control);
-    control->sockets.http = plan->http;
-    if (plan->http >= 0 && !control->http)
-        control->http = http_open(control->base, control->ops, plan->http);
+    control->sockets.http = prepared->http;
+    if (prepared->http >= 0 && !control->http)
+        control->http = http_open(control->base, control->ops, prepared->http);
 }
 
 static const char *socket_path(const struct control *control)
@@ -89,7 +93,7 @@ static const char *socket_path(const struct control *control)
     return control->ops->instance->socket_path;
 }
 
-static void grant(const struct control *control)
+static void apply_group(const struct control *control)
 {
     int error = socket_file_grant(socket_path(control), control->group);
 
@@ -99,14 +103,14 @@ static void grant(const struct control *control)
 
 static void on_first_turn(evutil_socket_t, short, void *control)
 {
-    grant(control);
+    apply_group(control);
 }
 
-/* Takes over `config`. */
+/* Takes ownership of `config`. */
 static char *apply(struct control *control, struct config *config, gid_t group, FILE *messages)
 {
-    struct plan plan = {.group = group};
-    char *fault = prepare(control, config, &plan);
+    struct prepared prepared = {.group = group};
+    char *fault = prepare(control, config, &prepared);
 
     if (fault) {
         config_free(config);
@@ -117,11 +121,11 @@ static char *apply(struct control *control, struct config *config, gid_t group, 
 
     fault = control->ops->reload(control->ops->context, config, messages, &applied);
     if (!applied) {
-        discard(control, &plan);
+        discard(control, &prepared);
         return fault;
     }
-    commit(control, &plan);
-    grant(control);
+    commit(control, &prepared);
+    apply_group(control);
     return fault;
 }
 
@@ -162,17 +166,19 @@ static void on_read(void *context, struct config_reading reading)
     struct control *control = context;
 
     finish_reload(control, reading);
-    /* Not at once: a reload that failed to start would replace a result that nobody has yet. */
+    /*
+     * Deferred: if the next reload failed to start, it would overwrite this result before the
+     * waiting clients had read it.
+     */
     event_active(control->reloads.next, EV_TIMEOUT, 0);
 }
 
-static void on_next_reload(evutil_socket_t fd, short events, void *context)
+static void on_next_reload(evutil_socket_t, short, void *context)
 {
     struct control *control = context;
     struct reloads *reloads = &control->reloads;
     const char *path = control->ops->config_path;
 
-    (void)fd, (void)events;
     if (reloads->reader || reloads->finished == reloads->asked)
         return;
     reloads->logs = reloads->signalled;
@@ -213,7 +219,10 @@ void control_reload(struct control *control)
     ask_for_reload(&control->reloads);
 }
 
-/* An inherited file is left as it is until the other daemon has given up. */
+/*
+ * The group of an inherited socket changes only once the loop runs, when the takeover can no longer
+ * fail.
+ */
 static int open_control(struct control *control)
 {
     if (control->sockets.control >= 0) {
@@ -224,7 +233,7 @@ static int open_control(struct control *control)
         if (fd < 0)
             return log_failure(fd, "cannot listen on %s", socket_path(control));
         control->sockets.control = fd;
-        grant(control);
+        apply_group(control);
     }
     control->server =
         control_server_open(control->base, control->sockets.control,
@@ -237,19 +246,19 @@ struct control *control_open(struct event_base *base, const struct control_ops *
 {
     struct control *control = must_calloc(1, sizeof(*control));
     const struct config *config = ops->config(ops->context);
-    struct plan plan;
+    struct prepared prepared;
 
     *control = (struct control){.base = base, .ops = ops, .sockets = inherited};
     control->first_turn = must_exist(evtimer_new(base, on_first_turn, control));
     control->reloads.next = must_exist(evtimer_new(base, on_next_reload, control));
 
-    AUTO_FREE char *fault = socket_file_find_group(config->control_group, &plan.group);
+    AUTO_FREE char *fault = socket_file_find_group(config->control_group, &prepared.group);
 
-    fault = fault ? fault : prepare(control, config, &plan);
+    fault = fault ? fault : prepare(control, config, &prepared);
     if (fault)
         log_line("%s", fault);
     else
-        commit(control, &plan);
+        commit(control, &prepared);
     if (!fault && open_control(control) == 0)
         return control;
     control_close(control, true);

@@ -1,4 +1,4 @@
-/* Connections and happenings, as JSON and as lines of the log. */
+/* Connections and events, as JSON and as lines of the log. */
 #pragma once
 
 #include <jansson.h>

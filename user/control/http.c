@@ -30,20 +30,20 @@ static struct endpoint bound_to(int listener)
 }
 
 /* On a host without IPv6, "every address" is every IPv4 address. */
-static struct endpoint within_reach(const struct endpoint *endpoint)
+static struct endpoint bindable(const struct endpoint *endpoint)
 {
     AUTO_CLOSE int trial = socket(AF_INET6, SOCK_STREAM | SOCK_CLOEXEC, 0);
-    struct endpoint reached = *endpoint;
+    struct endpoint result = *endpoint;
 
     if (trial < 0 && errno == EAFNOSUPPORT && address_is_any(&endpoint->address))
-        reached.address = address_from_ipv4(0);
-    return reached;
+        result.address = address_from_ipv4(0);
+    return result;
 }
 
 bool http_listens_on(int listener, const struct endpoint *endpoint)
 {
     struct endpoint bound = bound_to(listener);
-    struct endpoint wanted = within_reach(endpoint);
+    struct endpoint wanted = bindable(endpoint);
 
     return endpoint_equal(&bound, &wanted);
 }
@@ -54,7 +54,7 @@ static void share_port(int fd, int predecessor, bool shared)
     socket_set(predecessor, SOL_SOCKET, SO_REUSEPORT, shared);
 }
 
-/* The port is shared only for this moment, so that a clash with anyone else stays an error. */
+/* SO_REUSEPORT is on only during the bind, so that a clash with another program still fails. */
 static int bind_beside(int fd, int predecessor, const struct endpoint *endpoint)
 {
     union socket_address address;
@@ -69,7 +69,7 @@ static int bind_beside(int fd, int predecessor, const struct endpoint *endpoint)
 
 int http_listen(const struct endpoint *endpoint, int predecessor)
 {
-    struct endpoint wanted = within_reach(endpoint);
+    struct endpoint wanted = bindable(endpoint);
     int family = address_family(&wanted.address);
     int fd = socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
 
@@ -127,7 +127,7 @@ static void on_request(struct evhttp_request *request, void *argument)
     evhttp_add_header(headers, "Content-Type", page.content_type);
     evhttp_add_header(headers, "Content-Length", length);
     evhttp_add_header(headers, "Cache-Control", "no-store");
-    /* Or evhttp would promise keep-alive to an HTTP/1.0 client that asks for it. */
+    /* Otherwise evhttp would promise keep-alive to an HTTP/1.0 client that asks for it. */
     evhttp_remove_header(evhttp_request_get_input_headers(request), "Connection");
     evhttp_add_header(headers, "Connection", "close");
     if (evhttp_request_get_command(request) == EVHTTP_REQ_HEAD)

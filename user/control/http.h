@@ -14,6 +14,6 @@ bool http_listens_on(int listener, const struct endpoint *endpoint);
 
 struct http;
 
-/* Takes over the listener. */
+/* Takes ownership of the listener. */
 struct http *http_open(struct event_base *base, const struct control_ops *ops, int listener);
 void http_close(struct http *http);

@@ -41,7 +41,7 @@ static void forget(struct http_clients *clients, struct client *client)
     free(client);
 }
 
-/* Dropping the last reference closes the socket. Any other is taken back. */
+/* If evhttp has let go, ours is the last reference, and dropping it closes the socket. */
 static bool close_if_finished(struct http_clients *clients, struct client *client)
 {
     bool finished = bufferevent_decref(client->stream);

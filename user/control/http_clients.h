@@ -15,7 +15,7 @@
 
 struct http_clients;
 
-/* The server takes over the listener. */
+/* The server takes ownership of the listener. */
 struct http_clients *http_clients_open(struct event_base *base, struct evhttp *server,
                                        int listener);
 /* Call it before evhttp_free(). */

@@ -141,7 +141,7 @@ static void break_line(struct json_writer *out, int depth)
     memset(room + 1, ' ', blanks);
 }
 
-/* Of the string that starts here, as far as it is printable. */
+/* The length of a JSON string with its quotes. It stops early at an unprintable byte. */
 static size_t string_length(const char *string)
 {
     size_t length = 1;

@@ -21,7 +21,7 @@ void write_number(struct json_writer *writer, const char *key, uint64_t number);
 void write_limit(struct json_writer *writer, const char *key, uint64_t limit);
 void write_flag(struct json_writer *writer, const char *key, bool flag);
 void write_text(struct json_writer *writer, const char *key, const char *text);
-/* Takes over `value`. */
+/* Takes ownership of `value`. */
 void write_json(struct json_writer *writer, const char *key, json_t *value);
 /* Adds the members that another writer holds. */
 void write_members(struct json_writer *writer, const struct json_writer *members);

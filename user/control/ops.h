@@ -40,8 +40,8 @@ struct control_ops {
     char *(*add)(void *context, const char *target, bool sorter, const char *definition);
     char *(*remove)(void *context, const char *target);
     /*
-     * Takes over `config`, and writes any warnings to `messages`. Unlike the others, it may return
-     * a message although it has `*applied` the configuration.
+     * Takes ownership of `config`, and writes any warnings to `messages`. Unlike the others, it
+     * may return a message although it has `*applied` the configuration.
      */
     char *(*reload)(void *context, struct config *config, FILE *messages, bool *applied);
 

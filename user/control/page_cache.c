@@ -13,13 +13,13 @@
 #define COSTLY_MICROSECONDS 20000
 #define LIFETIME_IN_COSTS 4
 
-struct kept_page {
+struct cached_page {
     struct page_cache *cache;
     char *path;
     struct page page;
     struct evbuffer *body;
     struct event *expiry;
-    struct kept_page *next;
+    struct cached_page *next;
 };
 
 static int64_t thread_microseconds(void)
@@ -27,48 +27,49 @@ static int64_t thread_microseconds(void)
     return (int64_t)clock_microseconds(CLOCK_THREAD_CPUTIME_ID);
 }
 
-static void forget(struct page_cache *cache, struct kept_page *kept)
+static void forget(struct page_cache *cache, struct cached_page *cached)
 {
-    LL_DELETE(cache->pages, kept);
-    event_free(kept->expiry);
-    evbuffer_free(kept->body);
-    free(kept->path);
-    free(kept);
+    LL_DELETE(cache->pages, cached);
+    event_free(cached->expiry);
+    evbuffer_free(cached->body);
+    free(cached->path);
+    free(cached);
 }
 
 static void on_expiry(evutil_socket_t, short, void *argument)
 {
-    struct kept_page *kept = argument;
+    struct cached_page *cached = argument;
 
-    forget(kept->cache, kept);
+    forget(cached->cache, cached);
 }
 
-/* Replies refer to the kept body, which lives until the last of them has gone. */
+/* Replies refer to the cached body, which lives until the last of them has gone. */
 static void keep(struct page_cache *cache, const char *path, struct page page,
                  struct evbuffer *body, int64_t lifetime)
 {
-    struct kept_page *kept = must_calloc(1, sizeof(*kept));
+    struct cached_page *cached = must_calloc(1, sizeof(*cached));
 
-    *kept = (struct kept_page){.cache = cache,
-                               .path = must_format("%s", path),
-                               .page = page,
-                               .body = must_exist(evbuffer_new()),
-                               .expiry = must_exist(evtimer_new(cache->base, on_expiry, kept))};
-    evbuffer_add_buffer(kept->body, body);
-    evbuffer_add_buffer_reference(body, kept->body);
+    *cached =
+        (struct cached_page){.cache = cache,
+                             .path = must_format("%s", path),
+                             .page = page,
+                             .body = must_exist(evbuffer_new()),
+                             .expiry = must_exist(evtimer_new(cache->base, on_expiry, cached))};
+    evbuffer_add_buffer(cached->body, body);
+    evbuffer_add_buffer_reference(body, cached->body);
     event_base_update_cache_time(cache->base);
-    evtimer_add(kept->expiry,
+    evtimer_add(cached->expiry,
                 &((struct timeval){lifetime / MICROSECONDS, lifetime % MICROSECONDS}));
-    LL_PREPEND(cache->pages, kept);
+    LL_PREPEND(cache->pages, cached);
 }
 
 struct page page_cache_fetch(struct page_cache *cache, const char *path, const char *service,
                              struct evbuffer *body)
 {
-    for (struct kept_page *kept = cache->pages; kept && !service; kept = kept->next) {
-        if (strcmp(kept->path, path) == 0) {
-            evbuffer_add_buffer_reference(body, kept->body);
-            return kept->page;
+    for (struct cached_page *cached = cache->pages; cached && !service; cached = cached->next) {
+        if (strcmp(cached->path, path) == 0) {
+            evbuffer_add_buffer_reference(body, cached->body);
+            return cached->page;
         }
     }
     int64_t start = thread_microseconds();

@@ -13,7 +13,7 @@
 struct page_cache {
     struct event_base *base;
     const struct control_ops *ops;
-    struct kept_page *pages;
+    struct cached_page *pages;
 };
 
 /* As page_print(). */

@@ -7,7 +7,7 @@
 
 #define ERROR_MAX 1024
 
-/* Takes over `reply`. */
+/* Takes ownership of `reply`. */
 static char *as_line(json_t *reply)
 {
     char *line = must_exist(json_dumps(reply, JSON_COMPACT));
@@ -125,12 +125,12 @@ static bool is_blank(const char *line, size_t length)
     return true;
 }
 
-static char *answer(const struct control_handlers *handlers, struct conversation *conversation,
+static char *answer(const struct control_handlers *handlers, struct client_state *state,
                     json_t *request)
 {
     struct json_writer line = {};
-    struct call call = {
-        handlers->ops, handlers, conversation, request, json_pack("{s:b}", "ok", true), &line};
+    struct call call = {handlers->ops, handlers, state, request, json_pack("{s:b}", "ok", true),
+                        &line};
 
     write_open(&line, NULL, '{');
     write_flag(&line, "ok", true);
@@ -146,7 +146,7 @@ static char *answer(const struct control_handlers *handlers, struct conversation
     return line.text;
 }
 
-char *control_answer(const struct control_handlers *handlers, struct conversation *conversation,
+char *control_answer(const struct control_handlers *handlers, struct client_state *state,
                      const char *line, size_t length)
 {
     json_error_t error;
@@ -161,5 +161,5 @@ char *control_answer(const struct control_handlers *handlers, struct conversatio
     if (!request)
         return control_error(
             must_format("invalid JSON at byte %d: %s", error.position, error.text));
-    return answer(handlers, conversation, request);
+    return answer(handlers, state, request);
 }

@@ -52,12 +52,12 @@ static void reserve_spare(struct control_server *server)
 
 static bool is_subscriber(const struct client *client)
 {
-    return client->connection.conversation.subscription.active;
+    return client->connection.state.subscription.active;
 }
 
 static bool is_waiting(const struct client *client)
 {
-    return conversation_is_waiting(&client->connection.conversation);
+    return client_is_waiting(&client->connection.state);
 }
 
 static void drop_client(struct control_server *server, struct client *client)
@@ -94,21 +94,21 @@ static void on_client_ready(evutil_socket_t, short, void *argument)
     bool was_subscriber = is_subscriber(client);
     bool was_waiting = is_waiting(client);
 
-    client->connection.conversation.subscription.has_room =
+    client->connection.state.subscription.has_room =
         was_subscriber || has_room_for_subscriber(server);
     short wanted = control_connection_step(&client->connection, &server->handlers);
 
     if (!was_subscriber && is_subscriber(client) && server->subscriber_count++ == 0)
         server->handlers.ops->set_subscribed(server->handlers.ops->context, true);
     client->awaits_events = wanted == EV_TIMEOUT;
-    /* Waiting counts as idling, or clients of a reload that hangs could take every place. */
+    /* A waiting client counts as idle, so that those of a hung reload can be evicted. */
     if (!was_waiting || !is_waiting(client)) {
         client->last_active = seconds_now();
         DL_DELETE(server->clients, client);
         DL_APPEND(server->clients, client);
     }
 
-    const struct timeval look_again = client->connection.conversation.awaited_change
+    const struct timeval look_again = client->connection.state.awaited_change
                                           ? (struct timeval){.tv_usec = CHANGE_POLL_US}
                                           : (struct timeval){.tv_sec = 1};
 
@@ -145,7 +145,7 @@ static int accept_client(struct control_server *server)
     return 0;
 }
 
-/* Newcomers wait in the backlog meanwhile. Idle clients must not lock the operator out. */
+/* New clients wait in the listen backlog meanwhile. Idle clients must not lock the operator out. */
 static void make_room(struct control_server *server)
 {
     struct client *idlest = server->clients;
@@ -219,7 +219,7 @@ void control_server_on_reloaded(struct control_server *server)
     }
 }
 
-/* Without a line, so many events were lost. */
+/* If `line` is NULL, reports `lost` dropped events instead. */
 static void broadcast(struct control_server *server, const char *line, uint64_t lost)
 {
     struct client *client;

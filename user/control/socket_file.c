@@ -49,7 +49,7 @@ char *socket_file_find_group(const char *name, gid_t *group)
         return must_format("ControlGroup: cannot look up %s: %s", name, strerror(error));
     if (!found)
         return must_format("ControlGroup: there is no group named %s", name);
-    /* A trial on a socket of no consequence lets the kernel judge membership and capabilities. */
+    /* Trying it on a scratch socket lets the kernel check group membership and capabilities. */
     AUTO_CLOSE int trial = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
 
     if (trial < 0 || fchown(trial, (uid_t)-1, entry.gr_gid) < 0)

@@ -7,7 +7,7 @@
 #include "config/settings.h"
 
 struct last_member {
-    const void *field; /* that `member` was written from */
+    const void *field; /* the value that `member` was written from */
     char *key;
     struct json_writer member;
 };

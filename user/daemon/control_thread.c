@@ -15,7 +15,7 @@
 #include "daemon/takeover.h"
 
 #define EVENTS_PER_TURN 512
-#define HELLO_PATIENCE_SECONDS 60
+#define HELLO_TIMEOUT_SECONDS 60
 #define ACCEPT_PAUSE_US 100000
 
 struct yield {
@@ -42,9 +42,9 @@ static bool publish_some(struct control_thread *control)
 static void on_events(evutil_socket_t fd, short, void *context)
 {
     struct control_thread *control = context;
-    eventfd_t rings;
+    eventfd_t count;
 
-    eventfd_read(fd, &rings);
+    eventfd_read(fd, &count);
     if (!publish_some(control))
         eventfd_write(fd, 1);
     if (control->leaving)
@@ -93,11 +93,10 @@ static void on_hello(evutil_socket_t fd, short, void *context)
 static void on_successor(evutil_socket_t fd, short, void *context)
 {
     struct control_thread *control = context;
-    const struct timeval patience = {HELLO_PATIENCE_SECONDS, 0};
+    const struct timeval timeout = {HELLO_TIMEOUT_SECONDS, 0};
     int socket = takeover_accept(fd);
 
-    if (socket >= 0 &&
-        event_base_once(control->base, socket, EV_READ, on_hello, control, &patience))
+    if (socket >= 0 && event_base_once(control->base, socket, EV_READ, on_hello, control, &timeout))
         close(socket);
     /* Out of descriptors, the socket stays readable. */
     if (socket < 0 && socket != -EAGAIN) {
@@ -106,11 +105,10 @@ static void on_successor(evutil_socket_t fd, short, void *context)
     }
 }
 
-static void on_accept_again(evutil_socket_t fd, short what, void *context)
+static void on_accept_again(evutil_socket_t, short, void *context)
 {
     struct control_thread *control = context;
 
-    (void)fd, (void)what;
     event_add(control->events[WATCH_SUCCESSOR], NULL);
 }
 

@@ -1,4 +1,4 @@
-#include "config/phrases.h"
+#include "config/compound_values.h"
 
 #include <limits.h>
 #include <string.h>
