@@ -2,11 +2,11 @@
  * Guards: limits on a server's own sockets. No hook can do the job alone.
  *
  *   sk_lookup      has the kernel reset a SYN at a limit, but misses handshakes in flight
- *   cgroup ingress sees the packet that completes a handshake, and claims its places or drops it
+ *   cgroup ingress sees the packet that completes a handshake, and takes its places or drops it
  *   sock_ops       sees the connection come into being, and end
  *   sock_release   sees the server close it, even if it is older than the guard
  */
-#include "guard_claims.h"
+#include "guard_pending.h"
 #include "guard_sockets.h"
 
 #define INGRESS_PASS 1
@@ -16,7 +16,8 @@
  * Anything else from the same port is a new attempt: a refusal frees the client's port at once. */
 #define SAME_PACKET_NS (NS_PER_MS / 10)
 
-/* Or clang merges two loads into one through a computed pointer, which a context forbids. */
+/* Stops clang from merging two context loads into one through a computed pointer, which the
+ * verifier rejects. */
 ALWAYS_INLINE __be32 loaded(__be32 field)
 {
     barrier_var(field);
@@ -63,14 +64,14 @@ ALWAYS_INLINE __u64 note_refused_handshake(const struct guard *guard, const stru
     return refusal.at;
 }
 
-/* SK_DROP means "no such listener". What passes here is judged again before it counts. */
+/* SK_DROP means "no such listener". What passes here is checked again before it counts. */
 SEC("sk_lookup")
 int penstock_screen(struct bpf_sk_lookup *context);
 int penstock_screen(struct bpf_sk_lookup *context)
 {
     struct guard guard;
 
-    /* A lookup without a device is a question from user space. */
+    /* A lookup without a device comes from user space, and not from a packet. */
     if (context->protocol != IPPROTO_TCP || !guards_on_port(context->local_port) ||
         !context->ingress_ifindex)
         return SK_PASS;
@@ -78,16 +79,17 @@ int penstock_screen(struct bpf_sk_lookup *context)
     struct tuple tuple = CONTEXT_TUPLE(context, context->remote_port);
 
     if (!guard_find(&tuple, &guard) || guard.state->mode != GUARD_ENFORCING ||
-        guard.state->has_outsider)
+        guard.state->has_unguarded_listener)
         return SK_PASS;
-    claim_withdraw_own();
+    pending_cancel_own();
 
-    __u32 verdict = guard_judge(&guard, &tuple.remote);
+    __u32 verdict = guard_check(&guard, &tuple.remote);
 
-    /* A cookie's ACK may have taken the last place on another CPU, just ahead of its data. */
+    /* With SYN cookies, this may be the first data of a connection whose ACK has just taken the
+     * last place on another CPU. */
     if (verdict == ADMITTED ||
-        (verdict_is_full(verdict) && (claims_cast_doubt(&guard, &tuple) ||
-                                      READ_ONCE(guard.state->newest) == guard_client_mark(&tuple))))
+        (verdict_is_full(verdict) && (pending_may_free_place(&guard, &tuple) ||
+                                      READ_ONCE(guard.state->newest) == guard_client_tag(&tuple))))
         return SK_PASS;
     note_refused_lookup(&guard, &tuple, verdict);
     return SK_DROP;
@@ -108,30 +110,30 @@ VERIFIED_ONCE(int has_fast_open_option(struct __sk_buff *skb, __u32 tcp, __u32 s
     return false;
 }
 
-enum approach {
-    APPROACH_IDLE,   /* cannot make a connection */
-    APPROACH_ACK,    /* may, and has the number that a reset needs */
-    APPROACH_SILENT, /* may, and is refused by a drop */
+enum segment_kind {
+    SEGMENT_OTHER,  /* cannot complete a handshake */
+    SEGMENT_ACK,    /* may, and its ACK number lets the daemon reset it */
+    SEGMENT_OPAQUE, /* may, but can only be dropped: a Fast Open SYN, or unreadable headers */
 };
 
-ALWAYS_INLINE enum approach approach_of(struct __sk_buff *skb, const struct packet *packet)
+ALWAYS_INLINE enum segment_kind kind_of(struct __sk_buff *skb, const struct packet *packet)
 {
     const struct guard_host *host = entry_at(&guard_host, 0);
 
-    /* A request socket takes a SYN with an ACK for the last packet too. */
+    /* A request socket accepts even a SYN-ACK as the last packet of a handshake. */
     if (packet->tcp.flags & FLAG_ACK)
-        return packet->tcp.flags & FLAG_RST ? APPROACH_IDLE : APPROACH_ACK;
+        return packet->tcp.flags & FLAG_RST ? SEGMENT_OTHER : SEGMENT_ACK;
     if (!tcp_opens(&packet->tcp) || !host || !host->fast_open)
-        return APPROACH_IDLE;
+        return SEGMENT_OTHER;
     return packet_payload_size(packet) || has_fast_open_option(skb, packet->transport_offset,
                                                                tcp_header_size(&packet->tcp))
-               ? APPROACH_SILENT
-               : APPROACH_IDLE;
+               ? SEGMENT_OPAQUE
+               : SEGMENT_OTHER;
 }
 
-/* Headers that hide the ports must be no way around the limit. */
-OUT_OF_LINE enum approach read_approach(struct __sk_buff *skb, __u32 port, struct tuple *tuple,
-                                        __u32 *ack)
+/* A packet whose TCP header cannot be found must not get around the limit. */
+OUT_OF_LINE enum segment_kind classify_segment(struct __sk_buff *skb, __u32 port,
+                                               struct tuple *tuple, __u32 *ack)
 {
     struct packet packet = {};
     bool readable = parse_ip(skb, 0, skb->protocol == bpf_htons(ETH_P_IPV6), &packet) &&
@@ -141,7 +143,7 @@ OUT_OF_LINE enum approach read_approach(struct __sk_buff *skb, __u32 port, struc
     *tuple = (struct tuple){packet.tuple.remote, packet.tuple.local, packet.tcp.source_port,
                             bpf_htons(port), IPPROTO_TCP};
     *ack = bpf_ntohl(packet.tcp.ack);
-    return readable ? approach_of(skb, &packet) : APPROACH_SILENT;
+    return readable ? kind_of(skb, &packet) : SEGMENT_OPAQUE;
 }
 
 /* Another CPU may have completed the handshake since this packet was looked up. */
@@ -183,128 +185,128 @@ ALWAYS_INLINE int drop_for_reset(const struct __sk_buff *skb, const struct tuple
 }
 
 /* Returns when this handshake was refused, if its reset may still be on the way, and else 0. */
-ALWAYS_INLINE __u64 refused_lately(const struct guard *guard, const struct guard_claim *claim,
-                                   __u32 ack)
+ALWAYS_INLINE __u64 recent_refusal_time(const struct guard *guard,
+                                        const struct guard_pending *pending, __u32 ack)
 {
     /* This spares nearly every connection a cache miss. */
-    if (READ_ONCE(guard->state->handshake_refused_at) + GUARD_REFUSED_FOR_NS <= claim->since)
+    if (READ_ONCE(guard->state->handshake_refused_at) + GUARD_REFUSED_FOR_NS <= pending->since)
         return 0;
 
-    const struct recent_refusal *last = bpf_map_lookup_elem(&guard_refusals, &claim->tuple);
+    const struct recent_refusal *last = bpf_map_lookup_elem(&guard_refusals, &pending->tuple);
 
-    return last && last->ack == ack && last->at + GUARD_REFUSED_FOR_NS > claim->since ? last->at
-                                                                                      : 0;
+    return last && last->ack == ack && last->at + GUARD_REFUSED_FOR_NS > pending->since ? last->at
+                                                                                        : 0;
 }
 
-/* A packet that is dropped without a reset is sent again, and judged again. */
-ALWAYS_INLINE int claim_or_refuse(struct __sk_buff *skb, const struct guard *guard,
-                                  struct guard_claim *claim, enum approach approach, __u32 ack)
+/* A packet that is dropped without a reset is sent again, and checked again. */
+ALWAYS_INLINE int admit_or_refuse(struct __sk_buff *skb, const struct guard *guard,
+                                  struct guard_pending *pending, enum segment_kind kind, __u32 ack)
 {
-    const struct tuple *tuple = &claim->tuple;
-    struct guard_claim *slot = own_claim();
-    __u32 verdict = guard_judge(guard, &tuple->remote);
-    bool in_doubt = verdict_is_full(verdict) && claims_cast_doubt(guard, tuple);
+    const struct tuple *tuple = &pending->tuple;
+    struct guard_pending *entry = own_entry();
+    __u32 verdict = guard_check(guard, &tuple->remote);
+    bool may_free_place = verdict_is_full(verdict) && pending_may_free_place(guard, tuple);
 
-    if (!slot)
+    if (!entry)
         return INGRESS_DROP;
-    if (verdict == ADMITTED || in_doubt)
-        verdict = guard_take(claim);
+    if (verdict == ADMITTED || may_free_place)
+        verdict = guard_take(pending);
     if (verdict == ADMITTED) {
-        claim_publish(slot, claim);
+        pending_publish(entry, pending);
         return INGRESS_PASS;
     }
-    if (in_doubt || verdict == VERDICT_CONTENDED || approach == APPROACH_SILENT ||
-        (verdict_is_full(verdict) && claims_cast_doubt(guard, tuple)))
+    if (may_free_place || verdict == VERDICT_CONTENDED || kind == SEGMENT_OPAQUE ||
+        (verdict_is_full(verdict) && pending_may_free_place(guard, tuple)))
         return INGRESS_DROP;
     if (is_connected(skb, tuple))
         return INGRESS_PASS;
     return drop_for_reset(skb, tuple, ack, note_refused_handshake(guard, tuple, verdict, ack));
 }
 
-ALWAYS_INLINE int meet_at_listener(struct __sk_buff *skb, __u32 port)
+ALWAYS_INLINE int on_listener_segment(struct __sk_buff *skb, __u32 port)
 {
-    struct guard_claim claim = {};
+    struct guard_pending pending = {};
     struct guard guard;
     __u32 ack;
-    enum approach approach = read_approach(skb, port, &claim.tuple, &ack);
+    enum segment_kind kind = classify_segment(skb, port, &pending.tuple, &ack);
 
-    if (approach == APPROACH_IDLE)
+    if (kind == SEGMENT_OTHER)
         return INGRESS_PASS;
 
     __u64 listener = bpf_get_socket_cookie(skb);
 
-    if (!bpf_map_lookup_elem(&guard_listeners, &listener) || !guard_find(&claim.tuple, &guard))
+    if (!bpf_map_lookup_elem(&guard_listeners, &listener) || !guard_find(&pending.tuple, &guard))
         return INGRESS_PASS;
 
-    claim.since = bpf_ktime_get_ns();
+    pending.since = bpf_ktime_get_ns();
 
-    __u64 refused_at = refused_lately(&guard, &claim, ack);
+    __u64 refused_at = recent_refusal_time(&guard, &pending, ack);
 
     if (refused_at)
-        return drop_for_reset(skb, &claim.tuple, ack, refused_at);
+        return drop_for_reset(skb, &pending.tuple, ack, refused_at);
     if (guard.state->mode != GUARD_ENFORCING)
         return INGRESS_PASS;
-    claim.service = guard.index;
-    return claim_or_refuse(skb, &guard, &claim, approach, ack);
+    pending.service = guard.index;
+    return admit_or_refuse(skb, &guard, &pending, kind, ack);
 }
 
-/* Every packet for the cgroup comes through here, so the way out is short. */
+/* Every packet for the cgroup comes through here, so most must leave at once. */
 SEC("cgroup_skb/ingress")
 int penstock_claim(struct __sk_buff *skb);
 int penstock_claim(struct __sk_buff *skb)
 {
-    claim_withdraw_own();
+    pending_cancel_own();
 
     const struct bpf_sock *socket = skb->sk;
 
     if (!socket || socket->state != BPF_TCP_LISTEN || !guards_on_port(socket->src_port))
         return INGRESS_PASS;
-    return meet_at_listener(skb, socket->src_port);
+    return on_listener_segment(skb, socket->src_port);
 }
 
-/* It came in while the guard was observing or starting. */
-ALWAYS_INLINE void take_unclaimed(const struct guard *guard, struct guard_claim *claim)
+/* For a connection that came in while the guard was observing or starting. */
+ALWAYS_INLINE void take_places_late(const struct guard *guard, struct guard_pending *pending)
 {
-    __u32 verdict = guard_judge(guard, &claim->tuple.remote);
+    __u32 verdict = guard_check(guard, &pending->tuple.remote);
 
     if (verdict == ADMITTED)
-        verdict = guard_take(claim);
+        verdict = guard_take(pending);
     if (verdict != ADMITTED)
         guard_take_anyway(guard);
     if (verdict < ADMITTED && guard->state->mode == GUARD_OBSERVING)
         __sync_fetch_and_add(&guard->state->would_refuse[verdict % REFUSAL_SLOTS], 1);
-    claim->since = bpf_ktime_get_ns();
+    pending->since = bpf_ktime_get_ns();
 }
 
 ALWAYS_INLINE void on_established(struct bpf_sock_ops *context)
 {
     const struct tuple tuple = CONTEXT_TUPLE(context, bpf_htons(bpf_ntohl(context->remote_port)));
     const struct bpf_sock *socket = context->sk;
-    struct guard_claim *slot = own_claim();
+    struct guard_pending *entry = own_entry();
     __u64 cookie = bpf_get_socket_cookie(context);
-    struct guard_claim claim;
+    struct guard_pending pending;
     struct guard guard;
 
-    if (!slot || !socket)
+    if (!entry || !socket)
         return;
 
-    bool claimed = claim_seize(slot, READ_ONCE(slot->since), &claim);
+    bool has_places = pending_acquire(entry, READ_ONCE(entry->since), &pending);
 
-    if (!(claimed ? guard_at(claim.service, &guard) : guard_find(&tuple, &guard)))
+    if (!(has_places ? guard_at(pending.service, &guard) : guard_find(&tuple, &guard)))
         return;
     /* With one guard's cgroup inside another's, this runs twice. */
-    if (!claimed && bpf_map_lookup_elem(&guard_sockets, &cookie))
+    if (!has_places && bpf_map_lookup_elem(&guard_sockets, &cookie))
         return;
-    if (!claimed) {
-        claim = (struct guard_claim){.tuple = tuple, .service = guard.index};
-        take_unclaimed(&guard, &claim);
+    if (!has_places) {
+        pending = (struct guard_pending){.tuple = tuple, .service = guard.index};
+        take_places_late(&guard, &pending);
     }
-    /* The claim lacks it if the packet's headers hid it. */
-    claim.tuple.remote_port = tuple.remote_port;
-    WRITE_ONCE(guard.state->newest, guard_client_mark(&tuple));
+    /* The port is missing if the packet's headers were unreadable. */
+    pending.tuple.remote_port = tuple.remote_port;
+    WRITE_ONCE(guard.state->newest, guard_client_tag(&tuple));
     __sync_fetch_and_add(&guard.state->admitted, 1);
     bpf_sock_ops_cb_flags_set(context, context->bpf_sock_ops_cb_flags | BPF_SOCK_OPS_STATE_CB_FLAG);
-    socket_track(&guard, cookie, &claim, socket->bound_dev_if);
+    socket_track(&guard, cookie, &pending, socket->bound_dev_if);
 }
 
 ALWAYS_INLINE bool is_on_guarded_port(struct bpf_sock_ops *context)
@@ -352,15 +354,16 @@ int penstock_close(struct bpf_sock *socket)
 /* Returns 0, or 1 if there is no room to count it. */
 ALWAYS_INLINE int adopt(__u64 cookie, const struct guard_connection *connection)
 {
-    struct guard_claim claim = {connection->since, connection->tuple, connection->service, 0, 0};
+    struct guard_pending pending = {connection->since, connection->tuple, connection->service, 0,
+                                    0};
     struct guard guard;
 
-    if (!guard_at(claim.service, &guard))
+    if (!guard_at(pending.service, &guard))
         return 1;
     guard_take_anyway(&guard);
-    /* From another guard, if it has moved. In this order the conductor is never short of it. */
+    /* Another guard may have counted it. Taking first keeps the conductor's count from dipping. */
     socket_release(cookie);
-    return !socket_track(&guard, cookie, &claim, connection->bound_ifindex);
+    return !socket_track(&guard, cookie, &pending, connection->bound_ifindex);
 }
 
 struct guard_command command;
@@ -376,7 +379,7 @@ int penstock_survey(void *context __attribute__((unused)))
     else if (command.opcode == GUARD_COUNT_CLIENT)
         socket_count_client(command.cookie);
     else
-        claims_review(SERVICES_MAX, &command.connection.tuple, command.now);
+        pending_scan_all(SERVICES_MAX, &command.connection.tuple, command.now);
     return 0;
 }
 

@@ -17,8 +17,8 @@ struct recent_refusal {
 
 MAP(guard_host, ARRAY, __u32, struct guard_host, 1, BPF_F_MMAPABLE);
 MAP(guard_states, ARRAY, __u32, struct guard_state, SERVICES_MAX, BPF_F_MMAPABLE);
-/* Mappable only so that it starts on a cache line. */
-MAP(guard_claims, ARRAY, __u32, struct guard_claim, SIZED_BY_DAEMON, BPF_F_MMAPABLE);
+/* Pending connections, by CPU. Mappable only so that it starts on a cache line. */
+MAP(guard_claims, ARRAY, __u32, struct guard_pending, SIZED_BY_DAEMON, BPF_F_MMAPABLE);
 MAP(guard_addresses, HASH, struct endpoint, __u32, SOCKETS_MAX, BPF_F_NO_PREALLOC);
 MAP(guard_sockets, HASH, __u64, struct guard_connection, SIZED_BY_DAEMON, BPF_F_NO_PREALLOC);
 /* The cookies of this network namespace's listeners on guarded ports. A cgroup spans namespaces,
@@ -59,7 +59,7 @@ ALWAYS_INLINE __u32 guards_on_port(__u32 port)
 {
     const struct guard_host *host = entry_at(&guard_host, 0);
 
-    barrier_var(port); /* Or clang drops the bound where it knows one that Linux 6.1 does not. */
+    barrier_var(port); /* Otherwise clang drops a bound that Linux 6.1's verifier needs. */
     return host ? host->ports[port % PORT_COUNT] : 0;
 }
 

@@ -11,7 +11,7 @@
 #define VERDICT_CONTENDED (ADMITTED + 2)
 
 /* What guard_take() would say, without taking anything. */
-ALWAYS_INLINE __u32 guard_judge(const struct guard *guard, const struct address *client)
+ALWAYS_INLINE __u32 guard_check(const struct guard *guard, const struct address *client)
 {
     if (READ_ONCE(guard->service->draining))
         return VERDICT_DRAINING;
@@ -30,32 +30,32 @@ ALWAYS_INLINE bool verdict_is_full(__u32 verdict)
 }
 
 /* Takes all of the places or none. */
-VERIFIED_ONCE(__u32 guard_take(struct guard_claim *claim))
+VERIFIED_ONCE(__u32 guard_take(struct guard_pending *pending))
 {
     struct guard guard;
     enum refusal refusal = REFUSAL_CLIENT_FULL;
 
-    if (!claim || !guard_at(claim->service, &guard))
+    if (!pending || !guard_at(pending->service, &guard))
         return VERDICT_CONTENDED;
 
-    const struct address *client = &claim->tuple.remote;
+    const struct address *client = &pending->tuple.remote;
     __u32 per_client = READ_ONCE(guard.service->max_per_client);
     enum take take = TAKE_DONE;
 
     if (per_client != UNLIMITED)
         take = client_take(guard.index, client, per_client, GUARD_STEP);
-    claim->counts_for_client = per_client != UNLIMITED && take == TAKE_DONE;
+    pending->counts_for_client = per_client != UNLIMITED && take == TAKE_DONE;
     if (take == TAKE_DONE)
         take = places_take_step(&guard.service->places, &guard.all->places, GUARD_STEP, &refusal);
     if (take == TAKE_DONE)
         return ADMITTED;
-    if (claim->counts_for_client)
+    if (pending->counts_for_client)
         client_release(guard.index, client, GUARD_STEP);
-    claim->counts_for_client = false;
+    pending->counts_for_client = false;
     return take == TAKE_FULL ? refusal : VERDICT_CONTENDED;
 }
 
-/* For a connection that is there already. */
+/* Ignores the limits, for a connection that exists already. */
 ALWAYS_INLINE void guard_take_anyway(const struct guard *guard)
 {
     struct places *places = &guard->service->places;
@@ -67,13 +67,13 @@ ALWAYS_INLINE void guard_take_anyway(const struct guard *guard)
         __sync_fetch_and_add(&guard->all->places.reserved, -1);
 }
 
-OUT_OF_LINE void guard_give_back(const struct guard_claim *claim)
+OUT_OF_LINE void guard_give_back(const struct guard_pending *pending)
 {
     struct guard guard;
 
-    if (!guard_at(claim->service, &guard))
+    if (!guard_at(pending->service, &guard))
         return;
-    if (claim->counts_for_client)
-        client_release(guard.index, &claim->tuple.remote, GUARD_STEP);
+    if (pending->counts_for_client)
+        client_release(guard.index, &pending->tuple.remote, GUARD_STEP);
     places_release(&guard.service->places, &guard.all->places, GUARD_STEP);
 }

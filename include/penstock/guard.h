@@ -17,16 +17,16 @@ enum guard_mode {
     GUARD_ENFORCING,
 };
 
-/* Beside the service_state of the same index, which has the limits and the places. */
+/* The service_state of the same index has the limits and the places. */
 struct guard_state {
     enum guard_mode mode;
-    __u32 has_outsider; /* a listener on its addresses is in none of the cgroups */
-    __u32 open;         /* the service's places, less the claims */
+    __u32 has_unguarded_listener; /* a listener on its addresses is in none of the cgroups */
+    __u32 open;                   /* the service's places, less those of pending connections */
     __u32 peak;
-    __u64 newest; /* guard_client_mark() of the latest connection */
+    __u64 newest; /* guard_client_tag() of the latest connection */
     __u64 admitted;
     __u64 handshake_refused_at; /* the latest time */
-    __u64 cgroup_tag;           /* of the path, for the daemon */
+    __u64 cgroup_tag;           /* a hash of its cgroup's path, for the daemon */
     __u64 would_refuse[REFUSAL_SLOTS];
 };
 
@@ -36,29 +36,30 @@ enum guard_port {
 };
 
 struct guard_host {
-    __u64 fast_open;        /* a SYN can open a connection by itself */
-    __u8 ports[PORT_COUNT]; /* indexed in host order */
+    __u64 fast_open;        /* TCP Fast Open is on for servers, so a SYN alone can connect */
+    __u8 ports[PORT_COUNT]; /* flags of enum guard_port, by port in host order */
     /* What `guard_addresses` has for the wildcards, IPv6 and IPv4, without hashing. 0 for none, and
      * else the service's index plus 1. */
     __u16 wildcards[PORT_COUNT][2];
 };
 
 /*
- * The places of a handshake, from its last packet until the kernel has made the connection. That
- * takes microseconds on one CPU, so each CPU has one claim. Only that CPU fills it in. Whoever
- * swaps `since` to zero owns the places.
+ * A pending connection: it has its places from the handshake's last packet, and the kernel has yet
+ * to make its socket. That takes microseconds on one CPU, so the map `guard_claims` has one entry
+ * for each CPU. Only that CPU fills it in. Whoever swaps `since` to zero owns the places.
  */
-struct guard_claim {
+struct guard_pending {
     __u64 since; /* nanoseconds of CLOCK_MONOTONIC */
     struct tuple tuple;
     __u32 service;
     __u32 counts_for_client;
-    __u64 rest_of_cache_line;
+    __u64 padding; /* to a cache line */
 };
 
-/* Keyed by the socket's cookie. Whoever swaps `holder` to zero gives the places back. */
+/* Keyed by the socket's cookie. Whoever swaps `owner` to zero gives the places back. */
 struct guard_connection {
-    __u64 holder; /* the cookie, shifted past GUARD_COUNTS_FOR_CLIENT: entries are reused at once */
+    __u64
+        owner; /* cookie << 1 | GUARD_COUNTS_FOR_CLIENT, since a deleted entry is reused at once */
     __u64 since;
     struct tuple tuple;
     __u32 service;
@@ -67,7 +68,7 @@ struct guard_connection {
 
 #define GUARD_COUNTS_FOR_CLIENT 1
 
-/* A refusal that the kernel cannot answer. It goes up a ring. */
+/* Asks the daemon to reset a refused handshake, which a cgroup program cannot do. */
 struct guard_reset {
     __u64 refused_at;
     struct tuple tuple;
@@ -76,10 +77,10 @@ struct guard_reset {
 };
 
 enum guard_opcode {
-    GUARD_ADOPT,         /* counts `connection`, whatever the limits */
-    GUARD_RELEASE,       /* stops counting it */
-    GUARD_COUNT_CLIENT,  /* counts it toward MaxPerClient too */
-    GUARD_EXPIRE_CLAIMS, /* those that are too old at `now` */
+    GUARD_ADOPT,          /* counts `connection`, whatever the limits */
+    GUARD_RELEASE,        /* stops counting it */
+    GUARD_COUNT_CLIENT,   /* counts it toward MaxPerClient too */
+    GUARD_EXPIRE_PENDING, /* those that are too old at `now` */
 };
 
 struct guard_command {

@@ -124,6 +124,33 @@ has_no_guard_pins() {
 }
 
 # bats test_tags=userland
+@test "a reload that fails for a port in use takes back the guard that it had attached" {
+    joined server_start a 80
+    service=("Service balanced" "Listen :81" "Director b $BACKEND:8000 MultiMax 1")
+    daemon_start < <(printf '%s\n' "${service[@]}")
+    refute reload_with < <(guard_lines web :82 'MaxConnection 1' "${service[@]/:81/:80}")
+    reload_said 'in use'
+    wait_until has_no_guard_pins
+    prints 0 attached
+}
+
+# bats test_tags=userland
+@test "a service that becomes a guard again starts with fresh counters" {
+    joined server_start a 80
+    # It keeps the guards' maps in place throughout.
+    mapfile -t other < <(guard_lines other :81 'MaxConnection 1')
+    guard_start 'MaxConnection 2' "${other[@]}"
+    admits 2 of 2 c
+    service_is '.peak == 2' web
+    crash a
+    counts 0 web
+    reload_with < <(printf '%s\n' 'Service web' 'Listen :82' "Director b $BACKEND:8000 MultiMax 1" \
+        "${other[@]}")
+    reload_with < <(guard_lines web :80 'MaxConnection 2' "${other[@]}")
+    service_is '.peak == 0' web
+}
+
+# bats test_tags=userland
 @test "guards alone put nothing on a device, and a reload can add a balanced service" {
     guarded_start 'MaxConnection 1'
     prints '' on gateway tc filter show dev front ingress

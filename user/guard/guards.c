@@ -63,7 +63,7 @@ static void publish_fast_open(const struct guards *guards)
 static void expire_pending(const struct guards *guards, uint64_t now_ns)
 {
     guard_programs_run(&guards->programs,
-                       (struct guard_command){.opcode = GUARD_EXPIRE_CLAIMS, .now = now_ns});
+                       (struct guard_command){.opcode = GUARD_EXPIRE_PENDING, .now = now_ns});
 }
 
 /* After a change it is repeated soon, since a connection may close just as it is adopted. */
@@ -270,7 +270,7 @@ static void take_services(struct guards *guards, const struct config *config,
         if (isset(existing.bits, indexes[i]))
             continue;
         state->mode = GUARD_STARTING;
-        state->has_outsider = false;
+        state->has_unguarded_listener = false;
         state->peak = 0;
         state->admitted = 0;
         memset(state->would_refuse, 0, sizeof(state->would_refuse));

@@ -48,11 +48,11 @@ static void note_unguarded_listener(struct guards *guards, const struct host_soc
 
         if (!may_accept(listener, &guards->addresses[i].endpoint))
             continue;
-        if (!guards->programs.states[index].has_outsider)
+        if (!guards->programs.states[index].has_unguarded_listener)
             guards_notify(guards, index,
                           "the server on %s is not guarded: it began to listen outside the cgroup",
                           endpoint_text(&endpoint).text);
-        guards->programs.states[index].has_outsider = true;
+        guards->programs.states[index].has_unguarded_listener = true;
         setbit(services->bits, index);
     }
 }
@@ -100,7 +100,7 @@ void reconcile_listeners(struct guards *guards)
     for (size_t i = 0; i < guards->service_count; i++) {
         uint32_t index = guards->services[i].index;
 
-        programs->states[index].has_outsider = isset(unguarded.bits, index) != 0;
+        programs->states[index].has_unguarded_listener = isset(unguarded.bits, index) != 0;
     }
 }
 
@@ -210,7 +210,7 @@ static void count_client(void *context, const void *cookie, const void *value)
     const struct guards *guards = context;
     const struct guard_connection *connection = value;
 
-    if (!(connection->holder & GUARD_COUNTS_FOR_CLIENT) &&
+    if (!(connection->owner & GUARD_COUNTS_FOR_CLIENT) &&
         guards->setup.services[connection->service].max_per_client != UNLIMITED)
         guard_programs_run(&guards->programs,
                            (struct guard_command){.opcode = GUARD_COUNT_CLIENT,
