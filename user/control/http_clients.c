@@ -101,10 +101,15 @@ static void on_resume(evutil_socket_t, short, void *argument)
     evconnlistener_enable(clients->listener);
 }
 
-static void on_close(struct evhttp_connection *, void *argument)
+/* evhttp lets go only after this returns, so the socket is closed later in the turn. */
+static void on_close(struct evhttp_connection *connection, void *argument)
 {
     struct http_clients *clients = argument;
+    struct client *client;
 
+    DL_SEARCH_SCALAR(clients->list, client, stream, evhttp_connection_get_bufferevent(connection));
+    if (client)
+        client->reply_size = 0;
     event_active(clients->resume, EV_TIMEOUT, 0);
 }
 
@@ -161,8 +166,12 @@ struct http_clients *http_clients_open(struct event_base *base, struct evhttp *s
 
 void http_clients_close(struct http_clients *clients)
 {
-    while (clients->list)
-        evict(clients, clients->list);
+    struct client *client;
+    struct client *next;
+
+    DL_FOREACH_SAFE(clients->list, client, next) {
+        evict(clients, client);
+    }
     LL_DELETE(every_server, clients);
     event_free(clients->resume);
     free(clients);
@@ -178,7 +187,6 @@ void http_clients_begin_reply(struct http_clients *clients, struct evhttp_connec
 
     bufferevent_disable(stream, EV_READ);
     evhttp_connection_set_closecb(connection, on_close, clients);
-    close_finished(clients);
     DL_FOREACH(clients->list, client) {
         held += client->reply_size;
     }

@@ -38,19 +38,35 @@ static struct override_entry *find(const struct overrides *overrides, const char
     return entry;
 }
 
-/* Returns whether there was an entry. */
-static bool drop(struct overrides *overrides, struct override_entry *entry)
+static void free_entry(struct override_entry *entry)
 {
-    if (!entry)
-        return false;
-    HASH_DEL(overrides->changes, entry);
     free((char *)entry->change.target);
     free((char *)entry->change.key);
     free((char *)entry->change.value);
     free((char *)entry->change.was);
     free(entry->id);
     free(entry);
+}
+
+/* Returns whether there was an entry. */
+static bool drop(struct overrides *overrides, struct override_entry *entry)
+{
+    if (!entry)
+        return false;
+    HASH_DEL(overrides->changes, entry);
+    free_entry(entry);
     return true;
+}
+
+static void drop_all(struct overrides *overrides)
+{
+    struct override_entry *entry = overrides->changes;
+
+    HASH_CLEAR(hh, overrides->changes);
+    for (struct override_entry *next; entry; entry = next) {
+        next = entry->hh.next;
+        free_entry(entry);
+    }
 }
 
 static char *copy(const char *text)
@@ -103,8 +119,7 @@ void overrides_init(struct overrides *overrides, const struct instance *instance
 
 void overrides_free(struct overrides *overrides)
 {
-    while (drop(overrides, overrides->changes))
-        continue;
+    drop_all(overrides);
     name_set_clear(&overrides->drained);
     free(overrides->path);
 }
@@ -189,6 +204,9 @@ char *overrides_reserve_snapshot(const struct overrides *overrides)
 
 char *overrides_reserve_record(struct overrides *overrides, size_t extra)
 {
+    /* Someone may have deleted the file. */
+    if (access(overrides->path, F_OK) != 0)
+        overrides->size = 0;
     if (overrides->size > 2 * overrides->snapshot_size + GROWTH_BYTES_MIN)
         overrides_compact(overrides);
 
@@ -199,11 +217,6 @@ char *overrides_reserve_record(struct overrides *overrides, size_t extra)
         error = overrides->fd < 0 ? -errno
                                   : -posix_fallocate(overrides->fd, (off_t)overrides->size,
                                                      (off_t)(RECORD_BYTES_MAX + 2 * extra));
-    }
-    if (error == -ENOENT && overrides->size) {
-        /* Someone has deleted the file. */
-        overrides->size = 0;
-        return overrides_reserve_record(overrides, extra);
     }
     if (error)
         overrides_release(overrides);
@@ -339,8 +352,7 @@ static void explain_loss(const struct override *change, const struct config *con
 
 void overrides_forget(struct overrides *overrides, const struct config *config, FILE *messages)
 {
-    while (overrides->changes) {
-        explain_loss(&overrides->changes->change, config, messages);
-        drop(overrides, overrides->changes);
-    }
+    for (const struct override_entry *entry = overrides->changes; entry; entry = entry->hh.next)
+        explain_loss(&entry->change, config, messages);
+    drop_all(overrides);
 }
