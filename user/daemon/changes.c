@@ -83,7 +83,7 @@ static char *publish_access(struct conductor *conductor, const struct service *s
     return fault;
 }
 
-char *changes_set(void *context, const char *target, const char *key, const char *value)
+static char *changes_set(void *context, const char *target, const char *key, const char *value)
 {
     struct control_thread *control = context;
     AUTO_FREE char *was = config_value(control->config, target, key);

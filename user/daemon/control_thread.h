@@ -51,7 +51,6 @@ void control_thread_close(struct control_thread *control);
 
 /* In changes.c and queries.c. */
 void changes_fill_ops(struct control_ops *ops);
-char *changes_set(void *context, const char *target, const char *key, const char *value);
 void queries_fill_ops(struct control_ops *ops);
 /* Call it after a start and after a reload. */
 void queries_prepare_views(struct control_thread *control);

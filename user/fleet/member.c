@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "base/memory.h"
-#include "fleet/roll_call.h"
 
 #define CLAIMS_PER_TRANSACTION (TRANSACTION_SIZE - 8)
 #define ROUTINE_CLAIMS_PER_TRANSACTION (CLAIMS_PER_TRANSACTION / 2)

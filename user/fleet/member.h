@@ -17,9 +17,7 @@
  */
 #pragma once
 
-#include "fleet/history.h"
-#include "fleet/replica.h"
-#include "fleet/transaction.h"
+#include "fleet/roll_call.h"
 
 #define MEMBER_TICK_MS 50
 #define MEMBER_LEASE_MS 5000

@@ -261,12 +261,6 @@ static struct decision decide_in_roll_call(struct own_share *own, const struct c
         .urgency = differs ? URGENCY_HIGH : URGENCY_NONE, .held = next->share, .recurs = true};
 }
 
-static struct decision withdrawal(const struct claim *stored)
-{
-    return (struct decision){.urgency = stored->revision ? URGENCY_HIGH : URGENCY_NONE,
-                             .withdraws = true};
-}
-
 struct decision own_share_decide(const struct replica *replica, struct shared_limit *limit,
                                  struct circumstances circumstances, struct claim *next)
 {
@@ -287,7 +281,8 @@ struct decision own_share_decide(const struct replica *replica, struct shared_li
     set_turn(next, stored, replica->revision);
     if (has_nothing_left(own)) {
         own->cap = 0;
-        return withdrawal(stored);
+        return (struct decision){.urgency = stored->revision ? URGENCY_HIGH : URGENCY_NONE,
+                                 .withdraws = true};
     }
     if (replica->called)
         return decide_in_roll_call(own, stored, circumstances.trusts, next);

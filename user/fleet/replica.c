@@ -10,11 +10,6 @@
 
 #define NUMBER_DIGITS_MAX 18
 
-static char *copy_of(const char *text)
-{
-    return must_exist(strdup(text));
-}
-
 struct peer *replica_find_peer(const struct replica *replica, const char *name)
 {
     struct peer *peer;
@@ -54,7 +49,7 @@ struct shared_limit *replica_limit(struct replica *replica, const char *name)
     if (limit)
         return limit;
     limit = must_calloc(1, sizeof(*limit));
-    limit->name = copy_of(name);
+    limit->name = must_format("%s", name);
     limit->own.room = limit->own.lowest = limit->own.highest = UNLIMITED;
     HASH_ADD_KEYPTR(hh, replica->limits, limit->name, strlen(name), limit);
     return limit;
@@ -68,7 +63,7 @@ static struct peer *peer_named(struct replica *replica, const char *name)
     if (peer || HASH_COUNT(replica->peers) == REPLICA_PEERS_MAX)
         return peer;
     peer = must_calloc(1, sizeof(*peer));
-    peer->name = copy_of(name);
+    peer->name = must_format("%s", name);
     HASH_ADD_KEYPTR(hh, replica->peers, peer->name, strlen(name), peer);
     return peer;
 }
@@ -279,7 +274,7 @@ static int apply_claim(struct replica *replica, const char *names, const char *v
 
 static char *plain_copy(const char *value)
 {
-    return copy_of(is_plain(value, strlen(value), ' ') ? value : "?");
+    return must_format("%s", is_plain(value, strlen(value), ' ') ? value : "?");
 }
 
 static int apply_member(struct replica *replica, struct peer *peer, const char *value,
@@ -317,7 +312,7 @@ static void apply_setting(struct replica *replica, const char *target, const cha
         return;
     setting = must_calloc(1, sizeof(*setting));
     *setting = (struct fleet_setting){
-        .target = copy_of(target), .value = plain_copy(value), .revision = revision};
+        .target = must_format("%s", target), .value = plain_copy(value), .revision = revision};
     HASH_ADD_KEYPTR(hh, replica->settings, setting->target, strlen(target), setting);
 }
 

@@ -1,7 +1,24 @@
-/* A member's part in making etcd true again after it has lost data. member.h has the protocol. */
+/* Detecting that etcd has lost data, and making it true again. member.h has the protocol. */
 #pragma once
 
-#include "fleet/member.h"
+#include "fleet/etcd.h"
+
+struct member;
+
+/* What a member remembers of etcd: enough to detect a loss, and whom to call after one. */
+struct history {
+    char *id;         /* the value of the key `history`; NULL if nothing is remembered */
+    int64_t revision; /* of that key */
+    int64_t grown;    /* the revision of the key `grown` */
+    char **members;
+    size_t member_count;
+};
+
+void history_free(struct history *history);
+/* Whether the replica lacks changes that etcd once had. */
+bool history_is_lost(const struct history *history, const struct replica *replica);
+/* Leaves out a name that it has, and any past REPLICA_PEERS_MAX. */
+void history_add_member(struct history *history, const char *name);
 
 /* Adds to a join. It starts a roll call if etcd has lost data. */
 void roll_call_join(struct member *member, struct transaction *transaction);

@@ -4,8 +4,8 @@
 #include <string.h>
 #include <sys/param.h>
 
-#include "base/memory.h"
 #include "base/pins.h"
+#include "config/array.h"
 #include "guard/state.h"
 
 static int compare_endpoints(const void *a, const void *b)
@@ -43,18 +43,13 @@ uint32_t guards_find(const struct guards *guards, const struct listen_config *ad
 
 static void add(struct guards *guards, struct endpoint endpoint, uint32_t service)
 {
-    guards->addresses[guards->address_count++] = (struct guarded_address){endpoint, service};
+    APPEND(guards->addresses, guards->address_count) = (struct guarded_address){endpoint, service};
     guards->ports.low = MIN(guards->ports.low, ntohs(endpoint.port));
     guards->ports.high = MAX(guards->ports.high, ntohs(endpoint.port));
 }
 
 static void collect(struct guards *guards, const struct config *config, const uint32_t *indexes)
 {
-    size_t most = 1;
-
-    for (size_t i = 0; i < config->service_count; i++)
-        most += 2 * config->services[i].guard_count;
-    guards->addresses = must_resize(guards->addresses, most, sizeof(*guards->addresses));
     guards->address_count = 0;
     guards->ports = (struct port_range){.low = UINT16_MAX};
     for (size_t i = 0; i < config->service_count; i++) {
@@ -66,7 +61,9 @@ static void collect(struct guards *guards, const struct config *config, const ui
                 add(guards, (struct endpoint){.port = guard->endpoint.port}, indexes[i]);
         }
     }
-    qsort(guards->addresses, guards->address_count, sizeof(*guards->addresses), compare_endpoints);
+    if (guards->address_count)
+        qsort(guards->addresses, guards->address_count, sizeof(*guards->addresses),
+              compare_endpoints);
 }
 
 static void set_wildcard(struct guard_host *host, const struct endpoint *endpoint, uint16_t value)

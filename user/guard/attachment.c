@@ -5,7 +5,7 @@
 #include <sys/inotify.h>
 
 #include "base/hash.h"
-#include "base/memory.h"
+#include "config/array.h"
 #include "guard/pins.h"
 #include "guard/state.h"
 
@@ -57,7 +57,7 @@ static bool track_cgroup(struct guards *guards, const struct guarded_service *se
         guards_warn(guards, "cannot attach to the cgroup %s: %s", cgroup.path, strerror(-error));
         cgroup.id = before ? before->id : cgroup.id;
     }
-    cgroups_add(present, cgroup);
+    APPEND(present->at, present->count) = cgroup;
     if (before && before->id == cgroup.id)
         return false;
     if (!cgroup.id)

@@ -61,12 +61,6 @@ const char *cgroup_root(void)
     return root;
 }
 
-void cgroups_add(struct cgroups *cgroups, struct cgroup cgroup)
-{
-    cgroups->at = must_resize(cgroups->at, cgroups->count + 1, sizeof(*cgroups->at));
-    cgroups->at[cgroups->count++] = cgroup;
-}
-
 const struct cgroup *cgroups_find(const struct cgroups *cgroups, const char *path)
 {
     for (size_t i = 0; i < cgroups->count; i++)

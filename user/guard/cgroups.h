@@ -20,7 +20,6 @@ const char *cgroup_root(void);
 /* Returns a descriptor or -errno: -EMEDIUMTYPE for a directory that is not of cgroup2. */
 int cgroup_open(const char *path, uint64_t *id);
 
-void cgroups_add(struct cgroups *cgroups, struct cgroup cgroup);
 const struct cgroup *cgroups_find(const struct cgroups *cgroups, const char *path);
 bool cgroups_has(const struct cgroups *cgroups, uint64_t id);
 /* Whether it is one of them, or below one. */

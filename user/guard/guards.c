@@ -1,5 +1,7 @@
 #include "guard/guards.h"
 
+#include <bpf/bpf.h>
+#include <bpf/libbpf.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <stdarg.h>
@@ -9,16 +11,18 @@
 #include <sys/param.h>
 #include <unistd.h>
 
-#include "base/memory.h"
+#include "config/array.h"
 #include "guard/pins.h"
 #include "guard/state.h"
 #include "net/netlink.h"
+#include "net/wire.h"
 
 #define TICK_MS 1000
 #define WARNING_PAUSE_MS 10000
 #define RECONCILE_PAUSE_MAX_MS 30000
 /* However many connections there are, reconciling takes at most one part in this of the time. */
 #define RECONCILE_TIME_DIVISOR 500
+#define RESETS_PER_TURN 256
 #define FAST_OPEN_SERVER 2
 
 __attribute__((format(printf, 3, 0))) static void
@@ -100,6 +104,27 @@ static void on_new_cgroup(evutil_socket_t fd, short, void *context)
         reconcile(guards, true);
 }
 
+/* For a handshake that was in flight when the last place went. Only the client is reset: it resets
+ * the server's request socket when the SYN-ACK is resent. */
+static int on_reset(void *context, void *data, size_t)
+{
+    struct guards *guards = context;
+    const struct guard_reset *reset = data;
+
+    if (clock_now() * NS_PER_MS < reset->refused_at + GUARD_RESET_WITHIN_NS)
+        wire_send_segment(&reset->tuple, reset->ifindex,
+                          (struct bare_segment){.seq = reset->seq, .flags = FLAG_RST});
+    return ++guards->resets_this_turn < RESETS_PER_TURN ? 0 : -EAGAIN;
+}
+
+static void on_resets(evutil_socket_t, short, void *context)
+{
+    struct guards *guards = context;
+
+    guards->resets_this_turn = 0;
+    ring_buffer__consume(guards->resets);
+}
+
 /* Leaves the kernel as it is. */
 static void release(struct guards *guards)
 {
@@ -107,7 +132,9 @@ static void release(struct guards *guards)
     if (guards->inotify_event)
         event_free(guards->inotify_event);
     close_indirect(&guards->inotify);
-    resets_close(guards);
+    if (guards->resets_event)
+        event_free(guards->resets_event);
+    ring_buffer__free(guards->resets);
     netlink_close(guards->diag);
     cgroups_free(&guards->cgroups);
     guard_programs_close(&guards->programs);
@@ -151,17 +178,19 @@ static void on_tick(struct timer *timer)
 
 static int open_descriptors(struct guards *guards)
 {
-    guards->diag = netlink_open(NETLINK_SOCK_DIAG);
-    if (!guards->diag)
+    struct event_base *base = guards->setup.loop->base;
+    const short readable = EV_READ | EV_PERSIST;
+    int ring = guards->programs.map.resets;
+
+    if (!(guards->diag = netlink_open(NETLINK_SOCK_DIAG)) ||
+        !(guards->resets = ring_buffer__new(ring, on_reset, guards, NULL)) ||
+        (guards->inotify = inotify_init1(IN_CLOEXEC | IN_NONBLOCK)) < 0)
         return -errno;
-    guards->inotify = inotify_init1(IN_CLOEXEC | IN_NONBLOCK);
-    if (guards->inotify < 0)
-        return -errno;
-    guards->inotify_event = event_new(guards->setup.loop->base, guards->inotify,
-                                      EV_READ | EV_PERSIST, on_new_cgroup, guards);
-    if (!guards->inotify_event || event_add(guards->inotify_event, NULL))
-        return -ENOMEM;
-    return resets_open(guards);
+    guards->inotify_event =
+        must_exist(event_new(base, guards->inotify, readable, on_new_cgroup, guards));
+    guards->resets_event = must_exist(event_new(base, ring, readable, on_resets, guards));
+    return event_add(guards->inotify_event, NULL) || event_add(guards->resets_event, NULL) ? -ENOMEM
+                                                                                           : 0;
 }
 
 static int load(struct guards *guards)
@@ -257,15 +286,13 @@ static void take_services(struct guards *guards, const struct config *config,
 {
     struct index_set existing = guard_pins_services(guards->setup.instance);
 
-    guards->services =
-        must_resize(guards->services, config->service_count + 1, sizeof(*guards->services));
     guards->service_count = 0;
     for (size_t i = 0; i < config->service_count; i++) {
         struct guard_state *state = &guards->programs.states[indexes[i]];
 
         if (!config->services[i].guard_count)
             continue;
-        guards->services[guards->service_count++] =
+        APPEND(guards->services, guards->service_count) =
             (struct guarded_service){indexes[i], config->services[i].cgroup ?: guards->root};
         if (isset(existing.bits, indexes[i]))
             continue;
@@ -318,4 +345,18 @@ void guards_publish(struct guards *guards, uint32_t index, const struct service_
     if (!guards->prepared)
         count_clients(guards);
     publish_mode(guards, index, config);
+}
+
+/* A bucket of the hash map stays a valid position as entries come and go. */
+bool guards_read_page(const struct guards *guards, struct guard_page *page)
+{
+    __u32 count = GUARD_PAGE_SIZE;
+    int error =
+        guards_are_loaded(guards)
+            ? bpf_map_lookup_batch(guards->programs.map.sockets, &page->bucket, &page->bucket,
+                                   page->cookies, page->connections, &count, NULL)
+            : -ENODEV;
+
+    page->count = !error || error == -ENOENT ? count : 0;
+    return !error;
 }

@@ -9,7 +9,8 @@
 #include <string.h>
 #include <sys/param.h>
 
-#include "base/memory.h"
+#include "config/array.h"
+#include "guard/state.h"
 
 #define STATE(name) (1U << BPF_TCP_##name)
 #define CLOSING_STATES (STATE(FIN_WAIT1) | STATE(FIN_WAIT2) | STATE(CLOSING) | STATE(LAST_ACK))
@@ -35,11 +36,7 @@ static int on_socket(const struct nlmsghdr *message, void *context)
 
     if (!cgroup || found->idiag_timer == TIMER_TIME_WAIT)
         return MNL_CB_OK;
-    if (sockets->count == sockets->capacity) {
-        sockets->capacity = sockets->capacity * 2 + 16;
-        sockets->at = must_resize(sockets->at, sockets->capacity, sizeof(*sockets->at));
-    }
-    sockets->at[sockets->count++] = (struct host_socket){
+    APPEND(sockets->at, sockets->count) = (struct host_socket){
         .cookie = (uint64_t)id->idiag_cookie[1] << 32 | id->idiag_cookie[0],
         .cgroup = mnl_attr_get_u64(cgroup),
         .tuple = {address_from_bytes(found->idiag_family, id->idiag_dst),
@@ -136,7 +133,7 @@ static struct inet_diag_req_v2 request_for(uint64_t cookie,
 static int on_traffic(const struct nlmsghdr *message, void *context)
 {
     const struct nlattr *attribute = attribute_of(message, INET_DIAG_INFO);
-    struct guard_details *traffic = context;
+    struct guard_details *details = context;
     struct tcp_info info = {};
 
     if (!attribute) {
@@ -149,28 +146,41 @@ static int on_traffic(const struct nlmsghdr *message, void *context)
     /* A FIN takes a sequence number, which the kernel counts as a byte. */
     unsigned state = 1U << info.tcpi_state;
 
-    traffic->idle_ms = MIN(info.tcpi_last_data_recv, info.tcpi_last_data_sent);
-    traffic->received = info.tcpi_bytes_received - !!(state & FIN_RECEIVED_STATES);
-    traffic->sent = info.tcpi_bytes_acked - !!(state & STATE(FIN_WAIT2));
+    details->idle_ms = MIN(info.tcpi_last_data_recv, info.tcpi_last_data_sent);
+    details->age_ms = MAX(details->age_ms, details->idle_ms);
+    details->received = info.tcpi_bytes_received - !!(state & FIN_RECEIVED_STATES);
+    details->sent = info.tcpi_bytes_acked - !!(state & STATE(FIN_WAIT2));
     return MNL_CB_OK;
 }
 
-int socket_read_traffic(struct mnl_socket *diag, uint64_t cookie,
-                        const struct guard_connection *connection, struct guard_details *traffic)
+bool guards_read_details(const struct guards *guards, uint64_t cookie,
+                         const struct guard_connection *connection, struct guard_details *details)
 {
+    uint64_t now = guards->setup.loop->now;
     struct netlink_request buffer;
 
-    return netlink_ask(
-        diag, begin_request(&buffer, SOCK_DIAG_BY_FAMILY, 0, request_for(cookie, connection)),
-        on_traffic, traffic);
+    *details = (struct guard_details){.service = guards->setup.services[connection->service].name,
+                                      .age_ms = now - MIN(connection->since / NS_PER_MS, now)};
+    return !netlink_ask(
+        guards->diag,
+        begin_request(&buffer, SOCK_DIAG_BY_FAMILY, 0, request_for(cookie, connection)), on_traffic,
+        details);
 }
 
-int socket_destroy(struct mnl_socket *diag, uint64_t cookie,
-                   const struct guard_connection *connection)
+/* The client gets a reset, and the server ECONNABORTED. */
+bool guards_kill(struct guards *guards, uint64_t cookie, const struct guard_connection *connection)
 {
     struct netlink_request buffer;
+    int error = netlink_ask(
+        guards->diag,
+        begin_request(&buffer, SOCK_DESTROY, NLM_F_ACK, request_for(cookie, connection)), NULL,
+        NULL);
 
-    return netlink_ask(
-        diag, begin_request(&buffer, SOCK_DESTROY, NLM_F_ACK, request_for(cookie, connection)),
-        NULL, NULL);
+    if (error == -EOPNOTSUPP)
+        guards_warn(guards, "this kernel cannot end a guarded connection: "
+                            "it lacks CONFIG_INET_DIAG_DESTROY");
+    if (!error)
+        guard_programs_run(&guards->programs,
+                           (struct guard_command){.opcode = GUARD_RELEASE, .cookie = cookie});
+    return !error;
 }

@@ -16,7 +16,6 @@ struct host_socket {
 struct host_sockets {
     struct host_socket *at; /* by cookie */
     size_t count;
-    size_t capacity;
 };
 
 /* Lists the listeners, or else the connections, with a local port in the range. */
@@ -26,10 +25,3 @@ const struct host_socket *sockets_find(const struct host_sockets *sockets, uint6
 void sockets_free(struct host_sockets *sockets);
 
 #define AUTO_SOCKETS __attribute__((cleanup(sockets_free)))
-
-/* These two fail with -ENOENT or -ESTALE for a connection that has ended. */
-int socket_read_traffic(struct mnl_socket *diag, uint64_t cookie,
-                        const struct guard_connection *connection, struct guard_details *traffic);
-/* The client gets a reset, and the server ECONNABORTED. */
-int socket_destroy(struct mnl_socket *diag, uint64_t cookie,
-                   const struct guard_connection *connection);

@@ -69,7 +69,3 @@ void reconcile_listeners(struct guards *guards);
 void reconcile_connections(struct guards *guards);
 /* Counts the open connections toward a MaxPerClient that has been set since they came. */
 void reconcile_clients(struct guards *guards);
-
-/* resets.c */
-int resets_open(struct guards *guards);
-void resets_close(struct guards *guards);
