@@ -7,5 +7,5 @@ int penstock_chime(struct __sk_buff *skb __attribute__((unused)))
 {
     struct doorbell *bell = chime_end();
 
-    return bell && doorbell_claim(bell);
+    return bell && doorbell_take_wakeup(bell);
 }

@@ -66,7 +66,7 @@ ALWAYS_INLINE enum command_result enter_session(struct flow_command *command)
                : COMMAND_DONE;
 }
 
-ALWAYS_INLINE bool carry_datagrams(const struct flow_command *command, struct flow *flow)
+ALWAYS_INLINE bool count_sent_datagrams(const struct flow_command *command, struct flow *flow)
 {
     if (!session_count_requests(flow, command->datagrams))
         return false;
@@ -84,7 +84,7 @@ ALWAYS_INLINE void open_session(const struct flow_command *command, struct flow 
     if (count)
         count_add(count, count_step(0, 1));
     flow->marks = MARK_OPENED | (count ? MARK_CLIENT_COUNTED : 0);
-    carry_datagrams(command, flow);
+    count_sent_datagrams(command, flow);
     flow_own_place(flow, true);
     flow_move(flow, FLOW_HELD, FLOW_OPEN);
 }
@@ -169,7 +169,7 @@ ALWAYS_INLINE enum command_result change_flow(const struct flow_command *command
             return COMMAND_DECLINED;
         return result_of(flow_count_client(flow, &command->tuple, UNLIMITED));
     case OP_CARRY:
-        return done_if(flow->state == FLOW_OPEN && carry_datagrams(command, flow));
+        return done_if(flow->state == FLOW_OPEN && count_sent_datagrams(command, flow));
     case OP_OFFLOAD:
         return done_if(flow->state == FLOW_OPEN && offload_session(command, flow));
     default:
@@ -224,7 +224,7 @@ VERIFIED_ONCE(int run_command(__u32 index))
 
     enum command_result result = change_flow(command, flow);
 
-    if (index)
+    if (index) /* A queued command gets no answer. */
         return result;
     command->flow = *flow;
     /* An entry is reused as soon as it is deleted, which a new SYN may have done meanwhile. */
@@ -235,7 +235,7 @@ VERIFIED_ONCE(int run_command(__u32 index))
 
 SEC("syscall")
 int penstock_order(void *context);
-int penstock_order(void *context __attribute__((unused)))
+int penstock_order([[maybe_unused]] void *context)
 {
     const struct flow_command *command = entry_at(&commands, 0);
 
@@ -252,7 +252,7 @@ VERIFIED_ONCE(int send_frame(struct __sk_buff *skb, __u32 index))
     if (!frame)
         return -1;
 
-    /* Linux 6.1 learns nothing from a comparison with 0. */
+    /* See load_bounded(). */
     __u64 last = frame->size - 1;
 
     barrier_var(last);
@@ -264,7 +264,10 @@ VERIFIED_ONCE(int send_frame(struct __sk_buff *skb, __u32 index))
     return (int)bpf_clone_redirect(skb, LOOPBACK_IFINDEX, 0);
 }
 
-/* It is attached nowhere. The daemon runs it on a blank frame, with the count in cb[0]. */
+/*
+ * Sends small frames in one system call. The kernel then takes them through each stage together,
+ * which is faster than one by one. The daemon runs it on a blank frame, with the count in cb[0].
+ */
 SEC("tc")
 int penstock_post(struct __sk_buff *skb);
 int penstock_post(struct __sk_buff *skb)

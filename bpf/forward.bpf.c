@@ -12,30 +12,27 @@
 
 ALWAYS_INLINE int translate(struct __sk_buff *skb, struct packet *packet, const struct match *match)
 {
-    const struct flow *flow = match->flow;
-    const struct return_path *path = match->path;
-    const struct tuple *to = path ? &path->client : &flow->plan.back;
+    const struct flow_plan *plan = &match->flow->plan;
+    const struct tuple *to = match_receiver(match);
 
-    if (!rewrite_segment(skb, packet, to, flow->plan.flips, !path) ||
-        !translate_options(skb, packet, &flow->plan, !path))
+    if (!rewrite_segment(skb, packet, to, plan->flips, !match->path) ||
+        !translate_options(skb, packet, plan, !match->path))
         return TC_ACT_SHOT;
-    return redirect(skb, packet, path ? flow->client.hop : flow->backend.hop, &to->remote);
+    return redirect(skb, packet, match_hop(match), &to->remote);
 }
 
 /*
  * The handshake's MSS fits both routes, but a route or an MTU may change later, and a redirect
- * would then lose every full segment in silence. The daemon tells the ends.
+ * would then lose every full segment in silence. The daemon sends both ends an ICMP error.
  */
 ALWAYS_INLINE void check_mtu(struct __sk_buff *skb, const struct packet *packet,
                              const struct match *match)
 {
-    struct flow *flow = match->flow;
     __u32 payload = skb->gso_size ? skb->gso_size : packet_payload_size(packet);
 
     if (packet->fragment == WHOLE &&
-        !fits_hop(skb, packet, match->path ? flow->client.hop : flow->backend.hop,
-                  tcp_header_size(&packet->tcp) + payload))
-        flow_request_probe(flow, match->path ? &match->path->client : &packet->tuple);
+        !fits_hop(skb, packet, match_hop(match), tcp_header_size(&packet->tcp) + payload))
+        flow_request_probe(match->flow, match->path ? &match->path->client : &packet->tuple);
 }
 
 /* Only the first fragment has the TCP header, so it leaves a copy for the others. */
@@ -65,13 +62,13 @@ ALWAYS_INLINE bool read_transport(struct __sk_buff *skb, struct packet *packet)
     return true;
 }
 
-/* Data in flight to a reset client is just noise, unless the daemon absorbs it. */
+/* Data on its way to a client that has gone is ignored, unless the daemon is absorbing it. */
 OUT_OF_LINE void report_backend_segment(struct __sk_buff *skb, const struct packet *packet,
                                         const struct return_path *path, bool with_data)
 {
     struct answer answer = {.seq = bpf_ntohl(packet->tcp.seq),
                             .ack = bpf_ntohl(packet->tcp.ack),
-                            .timestamp_echo = bpf_ntohl(packet_timestamps(skb, packet).echo),
+                            .timestamp_echo = packet_timestamp(skb, packet, TIMESTAMP_ECHO),
                             .flags = packet->tcp.flags,
                             .size = packet_payload_size(packet)};
 

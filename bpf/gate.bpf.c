@@ -34,7 +34,7 @@ ALWAYS_INLINE bool parse_headers(void *context, bool udp, struct headers *header
     headers->tuple.protocol = udp ? IPPROTO_UDP : IPPROTO_TCP;
     tuple_set_addresses(&headers->tuple, &headers->ip, headers->ipv6);
     tuple_set_ports(&headers->tuple, &headers->tcp);
-    /* Unless nftables' socket match asked: then the data is still at the IP header. */
+    /* When nftables' socket match runs the program, the data starts at the IP header instead. */
     return *(const __be32 *)&headers->tcp != headers->ip.v6.first_word ||
            headers->tcp.seq != *((const __be32 *)&headers->ip + 1);
 }
@@ -85,7 +85,7 @@ int penstock_refuse(struct sk_reuseport_md *context)
     return SK_PASS;
 }
 
-/* The listener takes over, and the daemon takes the place once the handshake has proved it. */
+/* The listener answers the SYN, and the daemon takes a place once the handshake is complete. */
 ALWAYS_INLINE int pass_unticketed(struct service_state *service, enum relay_reason relay_reason)
 {
     __sync_fetch_and_add(&service->unticketed_syns, 1);
@@ -112,12 +112,12 @@ ALWAYS_INLINE void fill_arrival(struct __sk_buff *skb, const struct headers *hea
         return;
     bpf_skb_load_bytes(skb, 0, &arrival->syn, size);
     arrival->syn.ip_first_word = headers->ip.v6.first_word;
-    arrival->syn.ttl = headers->ipv6 ? headers->ip.v6.hop_limit : headers->ip.v4.ttl;
+    arrival->syn.ttl = ip_ttl(&headers->ip, headers->ipv6);
     arrival->syn.ifindex = metadata->ifindex;
     __builtin_memcpy(arrival->syn.macs, metadata->macs, sizeof(metadata->macs));
 }
 
-/* The ticket goes in first: of two copies of one SYN, only one can go on to take a place. */
+/* The flow is inserted first, so that only one of two copies of a SYN goes on to take a place. */
 ALWAYS_INLINE int take_ticket(const struct headers *headers, struct service_state *service,
                               struct conductor_state *all, struct report *report)
 {
@@ -166,9 +166,9 @@ ALWAYS_INLINE int admit(struct __sk_buff *skb, const struct headers *headers)
     if (relay_reason == RELAY_REASON_FLOOD)
         return pass_unticketed(service, relay_reason);
 
-    /* Half of the ring is kept for closes, which free what arrivals need. */
+    /* Half of the ring buffer is kept for closes, which free what arrivals need. */
     struct report *report =
-        ring_backlog() < RING_SIZE / 2
+        reports_backlog() < RING_SIZE / 2
             ? report_begin(REPORT_ARRIVAL, &headers->tuple, 0, bpf_get_prandom_u32())
             : NULL;
 

@@ -7,7 +7,7 @@
 
 #include "lib/maps.h"
 
-/* Marks an empty count that is about to be deleted. As `open`, it is at every limit. */
+/* Marks an empty count that is about to be deleted. It is at every limit, so nobody adds to it. */
 #define CLIENT_RETIRED count_step(UNLIMITED, 0)
 
 ALWAYS_INLINE bool client_is_full(__u32 service, const struct address *client, __u32 limit)

@@ -23,7 +23,7 @@ ALWAYS_INLINE struct doorbell *chime_end(void)
     return state &&
                    __sync_val_compare_and_swap(state, CHIME_UNDER_WAY, CHIME_NONE) ==
                        CHIME_UNDER_WAY &&
-                   ring_backlog()
+                   reports_backlog()
                ? entry_at(&doorbell, 0)
                : NULL;
 }
@@ -42,5 +42,5 @@ OUT_OF_LINE void chime_if_invited(struct __sk_buff *skb)
 
     set_ethertype(skb, (__be16)skb->protocol);
     if (bell)
-        doorbell_ring(bell);
+        wake_daemon(bell);
 }

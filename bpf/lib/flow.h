@@ -10,7 +10,7 @@ ALWAYS_INLINE bool flow_move(struct flow *flow, enum flow_state from, enum flow_
     return __sync_val_compare_and_swap(&flow->state, from, to) == from;
 }
 
-/* The forwarder takes the flow's place over from the daemon, or else gives it back. */
+/* With `owns`, the forwarder takes the flow's place over from the daemon. Else it frees it. */
 ALWAYS_INLINE void flow_own_place(const struct flow *flow, bool owns)
 {
     struct service_state *service = entry_at(&services, flow->service);
@@ -77,6 +77,17 @@ struct match {
     struct flow *flow;              /* NULL when only a return path is left */
     const struct return_path *path; /* NULL for a packet from the client */
 };
+
+/* The tuple of the end that the packet goes to, as that end's own packets arrive. */
+ALWAYS_INLINE const struct tuple *match_receiver(const struct match *match)
+{
+    return match->path ? &match->path->client : &match->flow->plan.back;
+}
+
+ALWAYS_INLINE __u32 match_hop(const struct match *match)
+{
+    return match->path ? match->flow->client.hop : match->flow->backend.hop;
+}
 
 ALWAYS_INLINE __u32 role_of(__be16 port)
 {

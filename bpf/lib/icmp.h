@@ -121,12 +121,12 @@ VERIFIED_ONCE(int forward_icmp(struct __sk_buff *skb, struct packet *outer))
     if (!flow_is_live(flow->state))
         return TC_ACT_UNSPEC;
 
-    const struct tuple *to = match.path ? &match.path->client : &flow->plan.back;
+    const struct tuple *to = match_receiver(&match);
 
     if (udp && match.path && icmp_is_unreachable(&icmp, outer->ipv6) &&
         flow_end(flow, to, FLOW_OPEN, FLOW_BACKEND_RESET))
         report_flow(REPORT_CLOSED, to, flow);
     if (!rewrite_error(skb, outer, quoted, to, match.path && flow->plan.flips & FLIP_SEQUENCE))
         return TC_ACT_SHOT;
-    return redirect(skb, outer, match.path ? flow->client.hop : flow->backend.hop, &to->remote);
+    return redirect(skb, outer, match_hop(&match), &to->remote);
 }

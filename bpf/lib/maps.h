@@ -19,8 +19,7 @@
         __uint(map_flags, flags);                                                                  \
     } name __weak SEC(".maps") // NOLINT(bugprone-macro-parentheses)
 
-/* A call chain has 512 bytes of stack in all, and a frame of its own keeps spills off the others.
- */
+/* A call chain has 512 bytes of stack. A separate frame counts only in the chains that call it. */
 #define OUT_OF_LINE static __noinline __attribute__((unused))
 
 /*
@@ -63,7 +62,7 @@ MAP(listeners, HASH, struct endpoint, struct listener_state, SOCKETS_MAX, BPF_F_
 MAP(sockets, REUSEPORT_SOCKARRAY, __u32, __u64, SOCKETS_MAX, 0);
 MAP(access_rules, LPM_TRIE, struct access_key, enum access_verdict, ACCESS_RULES_MAX,
     BPF_F_NO_PREALLOC);
-/* These keys have the fragments' identification in place of the ports. */
+/* For UDP's fragments and for TCP's. The keys have the IP identification in place of the ports. */
 MAP(trails, LRU_HASH, struct tuple, struct datagram_route, FRAGMENTED_PACKETS, 0);
 MAP(fragments, LRU_HASH, struct tuple, struct tcp_header, FRAGMENTED_PACKETS, 0);
 

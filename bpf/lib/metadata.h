@@ -26,7 +26,14 @@ struct recent_syns {
 
 MAP(sightings, PERCPU_ARRAY, __u32, struct recent_syns, 1, 0);
 
-/* Whether the host holds a socket for this very tuple, which for a new SYN means TIME_WAIT. */
+ALWAYS_INLINE bool came_by_ipsec(struct __sk_buff *skb)
+{
+    struct bpf_xfrm_state state;
+
+    return bpf_skb_get_xfrm_state(skb, 0, &state, sizeof(state), 0) == 0;
+}
+
+/* Whether the host has a socket for this very tuple, which for a new SYN means TIME_WAIT. */
 ALWAYS_INLINE bool tuple_has_socket(struct __sk_buff *skb, const struct packet *packet)
 {
     const struct tuple *tuple = &packet->tuple;
@@ -55,7 +62,6 @@ ALWAYS_INLINE bool tuple_has_socket(struct __sk_buff *skb, const struct packet *
 OUT_OF_LINE void syn_metadata_record(struct __sk_buff *skb, const struct packet *packet)
 {
     struct recent_syns *recent = entry_at(&sightings, 0);
-    struct bpf_xfrm_state decrypted_by;
 
     if (!recent)
         return;
@@ -69,7 +75,7 @@ OUT_OF_LINE void syn_metadata_record(struct __sk_buff *skb, const struct packet 
         bpf_skb_load_bytes(skb, 0, metadata->macs, sizeof(metadata->macs));
     else
         __builtin_memset(metadata->macs, 0, sizeof(metadata->macs));
-    if (bpf_skb_get_xfrm_state(skb, 0, &decrypted_by, sizeof(decrypted_by), 0) == 0)
+    if (came_by_ipsec(skb))
         metadata->relay_reason = RELAY_REASON_IPSEC;
     else /* Dropping a SYN that reuses TIME_WAIT makes some kernels' next ISN predictable. */
         metadata->relay_reason =
@@ -89,6 +95,11 @@ OUT_OF_LINE const struct syn_metadata *syn_metadata_find(const struct tuple *tup
     return NULL;
 }
 
+/*
+ * Datagram metadata is in a set-associative cache that evicts the oldest entry of a set. A full LRU
+ * map would evict new entries before used ones. If two CPUs write one entry at once, a session may
+ * go by relay, and nothing worse.
+ */
 #define DATAGRAM_CACHE_SETS 4096
 #define DATAGRAM_CACHE_WAYS 4
 
@@ -153,7 +164,6 @@ ALWAYS_INLINE __u32 datagram_count(const struct __sk_buff *skb)
 /* Shows the daemon that this tuple reaches tc as it reaches the listener. */
 OUT_OF_LINE void datagram_metadata_record(struct __sk_buff *skb, const struct packet *packet)
 {
-    struct bpf_xfrm_state decrypted_by;
     __u64 tag = datagram_cache_tag(&packet->tuple);
     __u32 now = coarse_ticks();
     struct datagram_cache_entry *entry = datagram_cache_entry_for(tag, now);
@@ -165,9 +175,7 @@ OUT_OF_LINE void datagram_metadata_record(struct __sk_buff *skb, const struct pa
     entry->seen = now;
     entry->metadata.ifindex = skb->ifindex;
     entry->metadata.ip_first_word = packet->ip.v6.first_word;
-    entry->metadata.ttl = packet->ipv6 ? packet->ip.v6.hop_limit : packet->ip.v4.ttl;
-    entry->metadata.relay_reason =
-        bpf_skb_get_xfrm_state(skb, 0, &decrypted_by, sizeof(decrypted_by), 0) ? NO_RELAY_REASON
-                                                                               : RELAY_REASON_IPSEC;
+    entry->metadata.ttl = ip_ttl(&packet->ip, packet->ipv6);
+    entry->metadata.relay_reason = came_by_ipsec(skb) ? RELAY_REASON_IPSEC : NO_RELAY_REASON;
     __sync_fetch_and_add(&entry->metadata.datagrams, datagram_count(skb));
 }

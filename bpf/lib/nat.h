@@ -7,7 +7,7 @@
 #define UDP_CHECKSUM_OFFSET 6
 #define PORTS_SIZE 4
 
-/* Sums of these fit 64 bits, and are folded once. */
+/* What replacing a word adds to a checksum. Sums of these fit 64 bits, and are folded once. */
 ALWAYS_INLINE __u64 word_change(__u32 from, __u32 to)
 {
     return (__u64)~from + to;
@@ -120,8 +120,9 @@ ALWAYS_INLINE bool fix_checksum(struct __sk_buff *skb, __u32 offset, __u64 chang
 }
 
 /*
- * A checksum that an offload is to finish covers only the addresses, and moves the other way. So
- * the first call shows which kind this is, unless both ways agree, and a second is spared.
+ * A partial checksum, which the device will finish, covers only the addresses and is not inverted.
+ * The result of the first helper call usually shows which kind this one is. The ports can then be
+ * added in place, which saves the second call.
  */
 ALWAYS_INLINE bool fix_transport_checksum(struct __sk_buff *skb, __u32 offset, __u16 before,
                                           __u64 addresses, __u64 header, __u64 flags)

@@ -3,7 +3,6 @@
 
 #include "lib/nat.h"
 
-#define OPTIONS_SIZE_MAX (TCP_HEADER_MAX - sizeof(struct tcp_header))
 #define MSS_OPTION_SIZE 4
 #define SACK_EDGES_MAX 8
 
@@ -57,7 +56,8 @@ ALWAYS_INLINE int edit_option(struct __sk_buff *skb, __u32 tcp, __u32 at, const 
 
     if (kind == OPTION_TIMESTAMP && size == TIMESTAMP_OPTION_SIZE) {
         if (edits & (EDIT_FLIP_VALUE | EDIT_FLIP_ECHO))
-            failed = flip_at(skb, tcp, at + (edits & EDIT_FLIP_VALUE ? 2 : 6));
+            failed = flip_at(skb, tcp,
+                             at + (edits & EDIT_FLIP_VALUE ? TIMESTAMP_VALUE : TIMESTAMP_ECHO));
     } else if (kind == OPTION_SACK && edits & EDIT_FLIP_SACK) {
         for (__u32 edge = 0; edge < SACK_EDGES_MAX && edge * 4 + 6 <= size; edge++)
             failed |= flip_at(skb, tcp, at + 2 + edge * 4);
@@ -66,13 +66,13 @@ ALWAYS_INLINE int edit_option(struct __sk_buff *skb, __u32 tcp, __u32 at, const 
     } else if (kind == OPTION_MSS && size == MSS_OPTION_SIZE) {
         failed = clamp_mss(skb, tcp, at + 2, edits & EDIT_MSS_MASK);
     } else if (kind == OPTION_MPTCP || kind == OPTION_FAST_OPEN || kind == OPTION_EXPERIMENT) {
-        for (__u32 i = 0; i < OPTIONS_SIZE_MAX && i < size; i++)
+        for (__u32 i = 0; i < TCP_OPTIONS_MAX && i < size; i++)
             failed |= patch_byte(skb, tcp, at + i, 0, OPTION_NOP);
     }
     return failed;
 }
 
-/* Returns where the following option starts, or -1. Like the receiver, it stops at a bad one. */
+/* Returns where the following option starts, or -1.  */
 VERIFIED_ONCE(int edit_next_option(struct __sk_buff *skb, __u32 tcp, __u32 at, __u32 end,
                                    __u32 edits))
 {
@@ -80,23 +80,27 @@ VERIFIED_ONCE(int edit_next_option(struct __sk_buff *skb, __u32 tcp, __u32 at, _
 
     if (bpf_skb_load_bytes(skb, tcp + at, option, sizeof(option)))
         return -1;
-    if (option[0] == OPTION_NOP)
-        return (int)at + 1 + (option[1] == OPTION_NOP);
-    if (option[0] == OPTION_END || option[1] < sizeof(option) || option[1] > end - at)
+
+    __u32 step = tcp_option_step(option, end - at);
+
+    if (!step)
         return (int)end;
-    return edit_option(skb, tcp, at, option, edits) ? -1 : (int)(at + option[1]);
+    return edit_option(skb, tcp, at, option, edits) ? -1 : (int)(at + step);
 }
 
 VERIFIED_ONCE(int edit_options(struct __sk_buff *skb, __u32 tcp, __u32 end, __u32 edits))
 {
     int at = sizeof(struct tcp_header);
 
-    for (__u32 step = 0; step < OPTIONS_SIZE_MAX && at >= 0 && (__u32)at + 2 <= end; step++)
+    for (__u32 step = 0; step < TCP_OPTIONS_MAX && at >= 0 && (__u32)at + 2 <= end; step++)
         at = edit_next_option(skb, tcp, at, end, edits);
     return at < 0;
 }
 
-/* Linux's own SYN and SYN-ACK: MSS, SACK permitted, timestamps, a NOP and the window scale. */
+/*
+ * Spares the walk for Linux's own SYN and SYN-ACK, which need no edit if their MSS fits: MSS, SACK
+ * permitted, timestamps, a NOP and the window scale.
+ */
 ALWAYS_INLINE bool is_usual_handshake(struct __sk_buff *skb, const struct packet *packet, __u32 mss)
 {
     const __u32 size = 20;

@@ -68,7 +68,7 @@ enum origin {
 struct packet {
     union ip_header ip;
     struct tuple tuple;
-    struct tcp_header tcp; /* or UDP's header, which starts alike */
+    struct tcp_header tcp; /* or UDP's header, whose ports are in the same place */
     __u32 ip_offset;
     __u32 transport_offset;
     __u32 transport_size;
@@ -92,6 +92,11 @@ ALWAYS_INLINE void tuple_set_ports(struct tuple *tuple, const struct tcp_header 
     tuple->local_port = tcp->destination_port;
 }
 
+ALWAYS_INLINE __u8 ip_ttl(const union ip_header *ip, bool ipv6)
+{
+    return ipv6 ? ip->v6.hop_limit : ip->v4.ttl;
+}
+
 ALWAYS_INLINE bool tuple_equal(const struct tuple *a, const struct tuple *b)
 {
     return a->remote_port == b->remote_port && a->local_port == b->local_port &&
@@ -103,7 +108,7 @@ ALWAYS_INLINE bool tcp_opens(const struct tcp_header *tcp)
     return (tcp->flags & (FLAG_SYN | FLAG_ACK | FLAG_RST | FLAG_FIN)) == FLAG_SYN;
 }
 
-/* Headers are nearly always in the linear part, where reaching them needs no call. Else NULL. */
+/* Returns NULL unless the header is in the skb's linear part, where it needs no helper call. */
 ALWAYS_INLINE __u32 *header_in_place(const struct __sk_buff *skb, __u64 offset, __u32 size)
 {
     barrier_var(offset);
@@ -130,6 +135,17 @@ ALWAYS_INLINE bool load_header(struct __sk_buff *skb, __u32 offset, void *to, __
         return bpf_skb_load_bytes(skb, offset, to, size) == 0;
     copy_words(to, header, size);
     return true;
+}
+
+/* For a size that varies. It fails unless that is from 1 to `room`. */
+ALWAYS_INLINE bool load_bounded(struct __sk_buff *skb, __u32 offset, void *to, __u64 size,
+                                __u32 room)
+{
+    /* The verifier of Linux 6.1 learns no lower bound from a comparison with 0. */
+    __u64 last = size - 1;
+
+    barrier_var(last);
+    return last < room && !bpf_skb_load_bytes(skb, offset, to, last + 1);
 }
 
 /* A length of zero marks a GSO packet of more than 64 KiB. */
@@ -242,25 +258,4 @@ ALWAYS_INLINE bool packet_is_sound(const struct __sk_buff *skb, const struct pac
 
     return header >= sizeof(packet->tcp) && header <= packet->transport_size &&
            packet->transport_size <= skb->len - packet->transport_offset;
-}
-
-struct timestamps {
-    __be32 layout;
-    __be32 value;
-    __be32 echo;
-};
-
-/* Zero unless the options begin as RFC 7323 recommends, which is how every stack sends them. */
-ALWAYS_INLINE struct timestamps packet_timestamps(struct __sk_buff *skb,
-                                                  const struct packet *packet)
-{
-    const __u32 layout =
-        OPTION_NOP << 24 | OPTION_NOP << 16 | OPTION_TIMESTAMP << 8 | TIMESTAMP_OPTION_SIZE;
-    struct timestamps found;
-
-    if (tcp_header_size(&packet->tcp) < sizeof(packet->tcp) + sizeof(found) ||
-        !load_header(skb, packet->transport_offset + sizeof(packet->tcp), &found, sizeof(found)) ||
-        found.layout != bpf_htonl(layout))
-        return (struct timestamps){0, 0, 0};
-    return found;
 }

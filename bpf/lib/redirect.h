@@ -19,7 +19,7 @@
 /*
  * A local socket's packet carries the conntrack entry of its tuple before translation, and the
  * firewall would judge it by that. A redirect to ingress removes the entry, but the route too. So
- * a packet between two local sockets first comes round again with this tc_index.
+ * a packet between two local sockets is first redirected to ingress with this tc_index.
  */
 #define TC_INDEX_UNTRACKED 0x5054
 
@@ -67,7 +67,7 @@ ALWAYS_INLINE int redirect_to_neighbour(const struct next_hop *hop, const struct
     return (int)bpf_redirect_neigh(hop->ifindex, &neighbour, sizeof(neighbour), 0);
 }
 
-/* A redirect loses a larger packet in silence. `payload` is what follows the IP header. */
+/* A redirect silently drops a packet above the MTU. `payload` is what follows the IP header. */
 ALWAYS_INLINE bool fits_hop(struct __sk_buff *skb, const struct packet *packet, __u32 hop_index,
                             __u32 payload)
 {

@@ -1,22 +1,23 @@
-/* Telling the daemon. */
+/* Events for the daemon, in the ring buffer. `doorbell` says whether it needs waking. */
 #pragma once
 
 #include "lib/maps.h"
 
-ALWAYS_INLINE __u64 ring_backlog(void)
+ALWAYS_INLINE __u64 reports_backlog(void)
 {
     return bpf_ringbuf_query(&reports, BPF_RB_AVAIL_DATA);
 }
 
 /* True for the one caller that is to wake the daemon. */
-ALWAYS_INLINE bool doorbell_claim(struct doorbell *bell)
+ALWAYS_INLINE bool doorbell_take_wakeup(struct doorbell *bell)
 {
     return __sync_lock_test_and_set(&bell->wake, WAKE_NEVER) != WAKE_NEVER;
 }
 
-ALWAYS_INLINE void doorbell_ring(struct doorbell *bell)
+ALWAYS_INLINE void wake_daemon(struct doorbell *bell)
 {
-    void *empty = doorbell_claim(bell) ? bpf_ringbuf_reserve(&reports, 1, 0) : NULL;
+    /* Only a record can wake the reader, so this one is reserved and discarded. */
+    void *empty = doorbell_take_wakeup(bell) ? bpf_ringbuf_reserve(&reports, 1, 0) : NULL;
 
     if (empty)
         bpf_ringbuf_discard(empty, BPF_RB_FORCE_WAKEUP);
@@ -34,16 +35,16 @@ ALWAYS_INLINE void report_submit(struct report *report, enum wake needed)
 
     enum wake wake = READ_ONCE(bell->wake);
 
-    if (wake == WAKE_NEVER || (wake < needed && ring_backlog() < RING_SIZE / 16))
+    if (wake == WAKE_NEVER || (wake < needed && reports_backlog() < RING_SIZE / 16))
         return;
 
     const enum chime *state = entry_at(&chime, 0);
 
     if (!state || READ_ONCE(*state) != CHIME_UNDER_WAY)
-        doorbell_ring(bell);
+        wake_daemon(bell);
 }
 
-/* A hint that does not fit is counted, which makes the daemon read the maps instead. */
+/* A report that does not fit is counted as lost, which makes the daemon read the maps instead. */
 ALWAYS_INLINE struct report *report_begin(enum report_kind kind, const struct tuple *tuple,
                                           __u32 ticket, __u32 generation)
 {

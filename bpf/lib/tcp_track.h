@@ -1,5 +1,5 @@
 /*
- * Follows a flow's TCP state, just closely enough to know when it has ended. A blind packet must
+ * Follows a flow's TCP state, just closely enough to know when it has ended. A spoofed packet must
  * not end it: only a reset at the exact sequence number does, or both FINs acknowledged.
  */
 #pragma once
@@ -20,7 +20,7 @@ enum action {
     ACTION_REPORT, /* to the daemon, as an answer */
 };
 
-/* A segment in the numbering of the flow's sides. */
+/* A segment, with the numbers that its flow's `struct side` uses: before any flip. */
 struct segment {
     __u32 seq;
     __u32 end;
@@ -41,6 +41,27 @@ ALWAYS_INLINE struct segment segment_of(const struct packet *packet, const struc
     if (!from_client)
         segment.ack = flipped(segment.ack, flow->plan.flips, FLIP_SEQUENCE);
     return segment;
+}
+
+/* Returns 0 if the segment has no timestamp option. */
+VERIFIED_ONCE(__u32 packet_timestamp(struct __sk_buff *skb, const struct packet *packet,
+                                     enum timestamp_field field))
+{
+    __u8 options[TCP_OPTIONS_MAX] = {};
+    __be32 timestamp = 0;
+
+    if (!packet)
+        return 0;
+
+    __u32 start = packet->transport_offset + sizeof(packet->tcp);
+    __u32 size = tcp_header_size(&packet->tcp) - sizeof(packet->tcp);
+    int at = load_bounded(skb, start, options, size, sizeof(options))
+                 ? tcp_find_timestamps(options, size)
+                 : -1;
+
+    if (at >= 0)
+        bpf_skb_load_bytes(skb, start + at + field, &timestamp, sizeof(timestamp));
+    return bpf_ntohl(timestamp);
 }
 
 ALWAYS_INLINE void side_begin(struct side *side, __u32 isn)
@@ -96,7 +117,7 @@ ALWAYS_INLINE bool track_sequence(struct flow *flow, struct side *own,
         return false;
     if (in_order)
         own->next = segment->end;
-    /* The stream has run over the place of a FIN that came early, so that one was false. */
+    /* Data has passed the sequence number of an out-of-order FIN, so that FIN was spoofed. */
     if (in_order && has_fin && !serial_after(own->fin, segment->end))
         __sync_fetch_and_and(&flow->marks, ~(seen | MARK_FIN_ACKED << segment->from_backend));
     if (serial_after(reach, own->sent))
@@ -125,7 +146,7 @@ ALWAYS_INLINE __u32 track_acknowledgement(struct flow *flow, struct side *other,
     return __sync_fetch_and_or(&flow->marks, MARK_FIN_ACKED << shift) | MARK_FIN_ACKED << shift;
 }
 
-/* For a segment with new data, or a FIN. */
+/* Times the backend's answers. For a segment with new data, or a FIN. */
 ALWAYS_INLINE void track_answer_time(const struct packet *packet, struct flow *flow,
                                      const struct tuple *client, bool from_backend, __u32 now)
 {
@@ -159,7 +180,7 @@ ALWAYS_INLINE enum action track_live(struct __sk_buff *skb, const struct packet 
         track_answer_time(packet, flow, client, segment->from_backend, own->heard);
     if (track_sequence(flow, own, segment, packet->fragment == WHOLE)) {
         if (!segment->from_backend)
-            flow->fin_timestamp = bpf_ntohl(packet_timestamps(skb, packet).value);
+            flow->fin_timestamp = packet_timestamp(skb, packet, TIMESTAMP_VALUE);
         else if (flow->marks & MARK_FIN_SEEN && segment->ack == other->fin)
             __sync_fetch_and_or(&flow->marks, MARK_CLIENT_CLOSED_FIRST);
     }
@@ -258,7 +279,7 @@ ALWAYS_INLINE enum action track_client(struct __sk_buff *skb, const struct packe
         (!(segment.flags & FLAG_ACK) || segment.ack != flow->backend.next ||
          !complete_handshake(flow, &packet->tuple)))
         return ACTION_DROP;
-    /* The CPU that opened it may be held up before its mark, which an ending must not lack. */
+    /* The CPU that opened the flow may not have set the mark yet, and an ended flow needs it. */
     if (state == FLOW_OPEN && !(READ_ONCE(flow->marks) & MARK_OPENED))
         __sync_fetch_and_or(&flow->marks, MARK_OPENED);
     return track_live(skb, packet, flow, &packet->tuple, &segment);

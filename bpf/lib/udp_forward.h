@@ -5,10 +5,10 @@
 #include "lib/redirect.h"
 #include "lib/udp_track.h"
 
-/* So long may a datagram's fragments be apart: about two seconds. */
+/* How long a datagram's fragments may be apart: about two seconds. */
 #define FRAGMENT_TIMEOUT_TICKS 2048
 
-/* Sixteen bits of many senders would collide once they share an address. */
+/* IPv4's 16-bit IDs from many senders would collide behind one address, so they are renumbered. */
 ALWAYS_INLINE __u32 new_fragment_id(const struct packet *packet)
 {
     struct doorbell *bell = entry_at(&doorbell, 0);
@@ -72,7 +72,7 @@ ALWAYS_INLINE bool rewrite_datagram(struct __sk_buff *skb, struct packet *packet
                                   addresses, header, BPF_F_MARK_MANGLED_0);
 }
 
-/* A record's size must be a constant. */
+/* `room` must be a constant, as the size of a record in the ring buffer is. */
 ALWAYS_INLINE void report_oversize_within(struct __sk_buff *skb, const struct packet *packet,
                                           const struct datagram_route *route, __u64 size,
                                           __u32 room)
@@ -90,25 +90,21 @@ ALWAYS_INLINE void report_oversize_within(struct __sk_buff *skb, const struct pa
                           .more = packet->fragment != WHOLE && !packet->last_fragment_offset,
                           .id = route->fragment_id,
                           .ip_first_word = packet->ip.v6.first_word,
-                          .ttl = packet->ipv6 ? packet->ip.v6.hop_limit : packet->ip.v4.ttl};
-
-    /* Linux 6.1 learns nothing from a comparison with 0. */
-    __u64 last = size - 1;
-
-    barrier_var(last);
-    if (last < room && !bpf_skb_load_bytes(skb, packet->transport_offset, report + 1, last + 1))
+                          .ttl = ip_ttl(&packet->ip, packet->ipv6)};
+    if (load_bounded(skb, packet->transport_offset, report + 1, size, room))
         report_submit(report, WAKE_URGENT);
     else
         bpf_ringbuf_discard(report, BPF_RB_NO_WAKEUP);
 }
 
-/* A redirect cannot fragment, so the daemon does. It leaves most of the ring to connections. */
+/* A redirect cannot fragment, so the daemon does. Most of the ring buffer is kept for connections.
+ */
 OUT_OF_LINE void report_oversize(struct __sk_buff *skb, const struct packet *packet,
                                  const struct datagram_route *route)
 {
     __u32 size = packet->transport_size;
 
-    if (ring_backlog() > RING_SIZE / 4)
+    if (reports_backlog() > RING_SIZE / 4)
         return;
     if (size <= 2048)
         report_oversize_within(skb, packet, route, size, 2048);

@@ -9,7 +9,7 @@
 #include "lib/metadata.h"
 #include "lib/report.h"
 
-/* `owed` from the moment that the last reply ended the session. Later changes leave it below. */
+/* The last reply sets `owed` to this, so far below 0 that racing updates cannot hide it. */
 #define ALL_REPLIED (-(1 << 30))
 
 /* False if the session has had its last reply, and the requests belong to the next one. */
@@ -42,14 +42,14 @@ ALWAYS_INLINE void session_record_activity(struct flow *flow, bool from_client, 
     flow->client_spoke_last = from_client;
 }
 
-/* Otherwise the datagrams are counted as left to the daemon. */
+/* If it is not, the datagrams are counted as passed up to the daemon. */
 ALWAYS_INLINE bool session_is_offloaded(struct flow *flow, __u32 datagrams)
 {
     return READ_ONCE(flow->passed_up) & OFFLOADED ||
            __sync_fetch_and_add(&flow->passed_up, datagrams * PASSED_UP_ONE) & OFFLOADED;
 }
 
-/* Moves the count of datagrams that came before the session into it. */
+/* Adds the datagrams that were passed up before the session existed to its count. */
 ALWAYS_INLINE const struct datagram_metadata *session_count_earlier(struct flow *flow,
                                                                     const struct tuple *client)
 {
@@ -61,7 +61,7 @@ ALWAYS_INLINE const struct datagram_metadata *session_count_earlier(struct flow 
     return metadata;
 }
 
-/* Whether the forwarder carries the datagram, and if so, where to. */
+/* Whether the datagram is to be forwarded. If so, `route` says where to. */
 OUT_OF_LINE bool track_datagram(struct __sk_buff *skb, const struct packet *packet, __u32 role,
                                 struct datagram_route *route)
 {
@@ -84,8 +84,8 @@ OUT_OF_LINE bool track_datagram(struct __sk_buff *skb, const struct packet *pack
         return false;
     }
     session_record_activity(flow, !match.path, size - UDP_HEADER_SIZE, coarse_ticks());
-    route->to = match.path ? match.path->client : flow->plan.back;
-    route->hop = match.path ? flow->client.hop : flow->backend.hop;
+    route->to = *match_receiver(&match);
+    route->hop = match_hop(&match);
     if (match.path && session_count_replies(flow, (__s32)count) &&
         flow_end(flow, &route->to, FLOW_OPEN, FLOW_FINISHED))
         report_flow(REPORT_CLOSED, &route->to, flow);

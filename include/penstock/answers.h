@@ -3,12 +3,13 @@
 
 #include <penstock/address.h>
 
-/* The record counts these, plus one. It is 0 until the first answer. */
+/* The record is the time in these units, plus one. It is 0 until the first answer. */
 #define ANSWER_UNIT_MS 8
 /* The daemon learns of a shorter one when the connection ends. */
 #define SLOW_ANSWER_MS 128
 
-/* Returns whether the daemon should hear of it now. The record fades, so that it hears again. */
+/* Returns whether to report this answer now. The record decays, so later slow ones are reported
+ * too. */
 ALWAYS_INLINE bool answer_note(__u16 *record, __u32 milliseconds)
 {
     __u32 units = milliseconds / ANSWER_UNIT_MS + 1;

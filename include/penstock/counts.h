@@ -61,9 +61,9 @@ ALWAYS_INLINE bool count_is_at(__u32 open, __u32 limit, const __s32 *withheld)
     return (__u64)open + (others > 0 ? others : 0) >= limit;
 }
 
-/* `*withheld` counts as taken. `*before` gets the count that it raised. */
-ALWAYS_INLINE enum take count_take_beside(struct count *count, __u32 limit, const __s32 *withheld,
-                                          __u64 step, __u32 *before)
+/* `*withheld` places count as taken. `*before` gets the count before this call. */
+ALWAYS_INLINE enum take count_take_withholding(struct count *count, __u32 limit,
+                                               const __s32 *withheld, __u64 step, __u32 *before)
 {
     for (int tries = 0; tries < COUNT_TRIES; tries++) {
         union count_bits seen = {.word = READ_ONCE(*(count_word *)count)};
@@ -83,7 +83,7 @@ ALWAYS_INLINE enum take count_take(struct count *count, __u32 limit, __u64 step)
     const __s32 none = 0;
     __u32 before;
 
-    return count_take_beside(count, limit, &none, step, &before);
+    return count_take_withholding(count, limit, &none, step, &before);
 }
 
 ALWAYS_INLINE void count_keep_forwarded(struct count *count)
@@ -128,8 +128,8 @@ ALWAYS_INLINE enum take places_take_step(struct places *service, struct places *
 {
     const __s32 none = 0;
     __u32 before;
-    enum take take = count_take_beside(&service->count, READ_ONCE(service->max_connection), &none,
-                                       step, &before);
+    enum take take = count_take_withholding(&service->count, READ_ONCE(service->max_connection),
+                                            &none, step, &before);
 
     *refusal = REFUSAL_SERVICE_FULL;
     if (take != TAKE_DONE)
@@ -138,8 +138,8 @@ ALWAYS_INLINE enum take places_take_step(struct places *service, struct places *
     bool reserved = before < (__u32)READ_ONCE(service->reserved);
 
     *refusal = REFUSAL_CONDUCTOR_FULL;
-    take = count_take_beside(&conductor->count, READ_ONCE(conductor->max_connection),
-                             reserved ? &none : &conductor->reserved, step, &before);
+    take = count_take_withholding(&conductor->count, READ_ONCE(conductor->max_connection),
+                                  reserved ? &none : &conductor->reserved, step, &before);
     if (reserved)
         __sync_fetch_and_add(&conductor->reserved, -1);
     if (take != TAKE_DONE)

@@ -2,60 +2,25 @@
 #pragma once
 
 #include <penstock/state.h>
+#include <penstock/tcp.h>
 
-#define TCP_HEADER_MAX 60
 #define MAC_PAIR_SIZE 12
-#define TIMESTAMP_OPTION_SIZE 10
 #define LOOPBACK_IFINDEX 1
 #define UDP_HEADER_SIZE 8
 #define DATAGRAM_MAX 65536
 
-enum tcp_flag {
-    FLAG_FIN = 0x01,
-    FLAG_SYN = 0x02,
-    FLAG_RST = 0x04,
-    FLAG_ACK = 0x10,
-};
-
-enum tcp_option {
-    OPTION_END = 0,
-    OPTION_NOP = 1,
-    OPTION_MSS = 2,
-    OPTION_SACK = 5,
-    OPTION_TIMESTAMP = 8,
-    OPTION_MPTCP = 30,
-    OPTION_FAST_OPEN = 34,
-    OPTION_EXPERIMENT = 254, /* Fast Open, before it had a number */
-};
-
-struct tcp_header {
-    __be16 source_port;
-    __be16 destination_port;
-    __be32 seq;
-    __be32 ack;
-    __u8 words_and_reserved;
-    __u8 flags;
-    __be16 window;
-    __sum16 checksum;
-    __be16 urgent;
-};
-
-ALWAYS_INLINE __u32 tcp_header_size(const struct tcp_header *tcp)
-{
-    return (tcp->words_and_reserved >> 4) * 4U;
-}
-
 /* A SYN's headers, complete enough to send it again. Its data is dropped. */
 struct syn {
     struct tcp_header tcp;
-    __u8 options[TCP_HEADER_MAX - sizeof(struct tcp_header)];
+    __u8 options[TCP_OPTIONS_MAX];
     __be32 ip_first_word; /* has the traffic class and the flow label */
     __u32 ifindex;
     __u8 macs[MAC_PAIR_SIZE];
     __u32 ttl;
 };
 
-/* Reports go up the ring. Only an arrival cannot be lost; the rest are hints about the maps. */
+/* Events in the ring buffer. An arrival is never lost. The others may be: the maps hold the facts.
+ */
 enum report_kind {
     REPORT_ARRIVAL,       /* the gate took a place */
     REPORT_LOST_RACE,     /* the last place went while this SYN was between the gate's programs */
@@ -72,7 +37,7 @@ struct arrival {
     struct syn syn;
     __u32 service;
     __u32 heavy;
-    enum relay_reason relay_reason; /* NO_DETOUR: the SYN is held */
+    enum relay_reason relay_reason; /* NO_RELAY_REASON: the SYN is held */
     __u32 cpu;
     __u32 time_ns; /* the low half of CLOCK_MONOTONIC */
 };
@@ -101,8 +66,8 @@ struct report {
     enum report_kind kind;
     __u32 ticket;
     __u32 generation;
-    struct tuple
-        tuple; /* the backend's in an answer, the receiver's if oversize, else the client's */
+    /* The backend's in an answer, the receiver's if oversize, else the client's. */
+    struct tuple tuple;
     union {
         struct arrival arrival;
         struct answer answer;
@@ -134,12 +99,11 @@ enum chime {
 /* IEEE 802 leaves this one for local use. */
 #define CHIME_ETHERTYPE 0x88b5
 
-/* Orders run in the kernel, where a change of state can be one compare-and-swap. */
+/* Commands run in the kernel, where a change of state can be one compare-and-swap. */
 enum opcode {
     OP_NONE,
-    OP_REVIEW,    /* sets `flow.plan.ticket`, and clears MARK_DOUBTED */
-    OP_LAUNCH,    /* HELD -> CONNECTING, with `flow.plan` and the hops; a session opens and carries
-                   */
+    OP_REVIEW,    /* sets `flow.plan.ticket`, and clears MARK_PROBE_REQUESTED */
+    OP_LAUNCH,    /* HELD -> CONNECTING, with `flow.plan` and the hops; for UDP, -> OPEN */
     OP_RECALL,    /* CONNECTING | HELD -> HELD */
     OP_HAND_BACK, /* HELD -> LISTENER */
     OP_DROP,      /* deletes a flow that the forwarder does not carry */
@@ -150,7 +114,7 @@ enum opcode {
     OP_COUNT_FLOW, /* counts an open flow toward MaxPerClient, whatever the limit */
     OP_ENTER,      /* makes a session in `flow.service`, or declines and shows the one there is */
     OP_CARRY,      /* counts `datagrams` of `flow.client.bytes` that the daemon is about to send */
-    OP_OFFLOAD,    /* once `datagrams` is all that were left to the daemon, or is UNLIMITED */
+    OP_OFFLOAD,    /* if only `datagrams` were passed up, or if that is UNLIMITED */
     /* These act on the count of `tuple.remote` in `flow.service`. */
     OP_TAKE_CLIENT,
     OP_COUNT_CLIENT,
@@ -177,8 +141,8 @@ struct datagram_metadata {
 #define QUEUED_COMMANDS_MAX 128
 
 /*
- * One run obeys the orders at 1 to `queued`, which get no answer, and then the one at 0. Unless its
- * flow is gone, `flow` comes back as a copy of it.
+ * One run executes the commands at 1 to `queued`, which get no answer, and then the one at 0.
+ * Unless its flow is gone, `flow` comes back as a copy of it.
  */
 struct flow_command {
     enum opcode opcode;
@@ -187,7 +151,7 @@ struct flow_command {
     struct flow flow;
     __u32 queued;
     __u32 datagrams;
-    struct datagram_metadata metadata; /* comes back from ORDER_ENTER */
+    struct datagram_metadata metadata; /* comes back from OP_ENTER */
 };
 
 /* The daemon injects packets into the loopback device, with one of these and a hop in the mark. */
@@ -201,7 +165,7 @@ enum injection {
 #define INJECTION_HOP_MASK 0xffff
 #define INJECT_BATCH 64
 
-/* An injected frame that is small enough for the outbox: any segment, and most DNS queries. */
+/* An injected frame that is small enough for `tx_batch`: any segment, and most DNS queries. */
 struct tx_frame {
     __u32 mark;
     __u32 size;

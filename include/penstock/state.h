@@ -8,9 +8,7 @@
 
 #define SERVICES_MAX 8192 /* a configuration's, and as many removed ones that still drain */
 #define SERVICE_NAME_SIZE 64
-#define SOCKETS_MAX                                                                                \
-    32768 /* both families of a configuration's addresses, and of the next one's                   \
-           */
+#define SOCKETS_MAX 32768 /* for two configurations, in both families */
 #define ACCESS_RULES_MAX (1 << 20)
 #define HOPS_MAX 4096
 #define PORT_COUNT 65536
@@ -33,7 +31,7 @@ struct service_state {
     __u32 draining; /* its ports may have passed to another balancer */
     __u32 zero;
     __u32 access_set; /* which rules in `access_rules` apply; 0 for none */
-    /* Why every SYN goes straight to the listener, or NO_DETOUR. With DETOUR_FLOOD, the daemon
+    /* Why every SYN goes straight to the listener, or NO_RELAY_REASON. In a flood, the daemon
      * takes the place after accept(). */
     enum relay_reason relay_reason;
     enum relay_reason unticketed_because; /* of the latest of these */
@@ -89,7 +87,8 @@ enum hop_kind {
     HOP_LOCAL,
 };
 
-/* A way out of the host. No MAC address is kept: the kernel's neighbour table supplies it. */
+/* Where packets leave the host. No MAC address is kept: the kernel's neighbour table supplies it.
+ */
 struct next_hop {
     enum hop_kind kind;
     __u32 ifindex;
@@ -144,8 +143,8 @@ enum flow_mark {
 };
 
 /*
- * A backend in TIME_WAIT takes a new SYN only if it is ahead of the old connection. Whatever is not
- * ahead is ahead once its top bit is flipped, so a flow can flip the client's numbers throughout.
+ * When the backend still has this port in TIME_WAIT, it accepts only a higher sequence number or
+ * timestamp. If the client's is lower, the flow adds 2^31 to it, by flipping the top bit.
  */
 enum flow_flip {
     FLIP_SEQUENCE = 1,
@@ -196,7 +195,7 @@ struct flow_plan {
 
 #define REPLIES_UNCOUNTED 0xffff
 
-/* The bits of a session's `detoured`. */
+/* The bits of a session's `passed_up`. */
 #define OFFLOADED 1
 #define PASSED_UP_ONE 2
 
@@ -208,7 +207,7 @@ struct flow {
     __u32 service;
     union {
         __u32 isn;
-        __u32 passed_up; /* counts the datagrams that were left to the daemon */
+        __u32 passed_up; /* counts the datagrams that were passed up to the daemon */
     };
     union {
         __u32 fin_timestamp; /* on the client's FIN, or 0 */
@@ -223,14 +222,14 @@ struct flow {
     struct flow_plan plan;
 };
 
-/* It has ended, and its backend may not know. */
+/* Whether the flow has ended in a way that its backend may not have noticed. */
 ALWAYS_INLINE bool flow_was_cut_short(const struct flow *flow)
 {
     return flow->marks & MARK_OPENED &&
            (flow->state == FLOW_CLIENT_RESET || flow->state == FLOW_ABORTED);
 }
 
-/* Its FIN has come, with no gap before it. A blind FIN lies beyond one. */
+/* Its FIN has come, with no gap before it. A spoofed FIN almost always has one. */
 ALWAYS_INLINE bool flow_end_has_closed(const struct flow *flow, bool backend)
 {
     const struct side *side = backend ? &flow->backend : &flow->client;
@@ -249,7 +248,7 @@ ALWAYS_INLINE bool flow_only_client_closed(const struct flow *flow)
            !flow_end_has_closed(flow, true);
 }
 
-/* Keyed by the backend's tuple. It may outlive its flow, which the generation tells. */
+/* Keyed by the backend's tuple. It may outlive its flow; the generations then differ. */
 struct return_path {
     struct tuple client;
     __u32 generation;

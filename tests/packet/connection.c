@@ -17,7 +17,7 @@ struct address test_address(uint8_t network, uint8_t host)
                              htonl(0x01010101U * network), htonl(host)}};
 }
 
-enum command_result connection_order(const struct connection *connection, enum opcode opcode)
+enum command_result connection_command(const struct connection *connection, enum opcode opcode)
 {
     rig.programs.command->flow = (struct flow){
         .plan = {.back = connection->tuple[BACKEND], .mss = PLAN_MSS, .flips = connection->flips},
@@ -67,7 +67,7 @@ struct connection connection_launch(uint8_t number, uint16_t flips, uint32_t isn
     connection.next[BACKEND] = isn - 20;
     connection.flips = flips;
     admit(&connection);
-    assert_int_equal(connection_order(&connection, OP_LAUNCH), COMMAND_DONE);
+    assert_int_equal(connection_command(&connection, OP_LAUNCH), COMMAND_DONE);
     connection.next[CLIENT]++;
     return connection;
 }

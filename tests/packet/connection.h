@@ -52,4 +52,4 @@ struct datagram too_big_error(struct address sender, const struct segment *sent,
 
 /* FLOW_DELETED if there is no flow. */
 enum flow_state connection_state(const struct connection *connection);
-enum command_result connection_order(const struct connection *connection, enum opcode opcode);
+enum command_result connection_command(const struct connection *connection, enum opcode opcode);

@@ -33,6 +33,8 @@ struct tcp_options {
     uint8_t bytes[OPTIONS_MAX];
 };
 
+#define OPTIONS(...) ((struct tcp_options){sizeof((uint8_t[]){__VA_ARGS__}), {__VA_ARGS__}})
+
 struct segment {
     struct envelope ip;
     uint32_t seq;

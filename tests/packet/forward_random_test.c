@@ -29,7 +29,7 @@ static void launch(struct subject *subject)
 static void expect_ending(struct subject *subject, enum flow_state ending)
 {
     assert_int_equal(connection_state(&subject->connection), ending);
-    assert_int_equal(connection_order(&subject->connection, OP_FORGET), COMMAND_DONE);
+    assert_int_equal(connection_command(&subject->connection, OP_FORGET), COMMAND_DONE);
     launch(subject);
 }
 

@@ -121,9 +121,8 @@ int rig_inject(struct datagram *datagram, enum injection injection)
                                       .mark = injection << INJECTION_SHIFT});
 }
 
-static void count_entry(void *count, const void *key, const void *value)
+static void count_entry(void *count, const void *, const void *)
 {
-    (void)key, (void)value;
     ++*(unsigned *)count;
 }
 

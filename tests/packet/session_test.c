@@ -219,7 +219,7 @@ static void expect_ending(struct subject *subject, enum flow_state ending)
     assert_int_equal(connection_state(&subject->session), ending);
     assert_ignored(datagram_from(&subject->session, CLIENT));
     assert_ignored(datagram_from(&subject->session, BACKEND));
-    assert_int_equal(connection_order(&subject->session, OP_FORGET), COMMAND_DONE);
+    assert_int_equal(connection_command(&subject->session, OP_FORGET), COMMAND_DONE);
     start(subject);
 }
 

@@ -65,6 +65,31 @@ static void ends_when_both_fins_are_acknowledged(void **)
     assert_ended_once(&connection, FLOW_FINISHED);
 }
 
+static uint32_t timestamp_of_fin(uint8_t number, struct tcp_options options)
+{
+    struct connection connection = connection_open(number, 0);
+    struct segment fin = segment_from(&connection, CLIENT, FIN_ACK);
+    struct flow flow;
+
+    fin.options = options;
+    fin.payload = 40;
+    assert_int_equal(segment_run(fin), TC_ACT_REDIRECT);
+    assert_int_equal(bpf_map_lookup_elem(rig.programs.map.flows, &connection.tuple[CLIENT], &flow),
+                     0);
+    return flow.fin_timestamp;
+}
+
+static void keeps_the_timestamp_of_the_clients_fin(void **)
+{
+    assert_int_equal(timestamp_of_fin(0, OPTIONS(1, 1, 8, 10, 1, 2, 3, 4, 5, 6, 7, 8)), 0x01020304);
+    assert_int_equal(
+        timestamp_of_fin(1, OPTIONS(1, 99, 29, 8, 10, [30] = 8, 10, 4, 3, 2, 1, 5, 6, 7, 8)),
+        0x04030201);
+    assert_int_equal(timestamp_of_fin(2, OPTIONS(9, 0, 8, 10, 1, 2, 3, 4, 5, 6, 7, 8)), 0);
+    assert_int_equal(timestamp_of_fin(3, OPTIONS(1, 1, 8, 10, 1, 2, 3, 4)), 0);
+    assert_int_equal(timestamp_of_fin(4, (struct tcp_options){}), 0);
+}
+
 static void a_fin_may_overtake_its_data(void **)
 {
     struct connection connection = connection_open(0, 0);
@@ -161,8 +186,8 @@ static void a_reused_entry_is_out_of_its_predecessors_reach(void **)
 
     struct connection new = connection_open(0, 0);
 
-    assert_int_equal(connection_order(&old, OP_ABORT), COMMAND_GONE);
-    assert_int_equal(connection_order(&old, OP_FORGET), COMMAND_GONE);
+    assert_int_equal(connection_command(&old, OP_ABORT), COMMAND_GONE);
+    assert_int_equal(connection_command(&old, OP_FORGET), COMMAND_GONE);
     connection_send(&new, BACKEND, FLAG_ACK, 1);
     assert_places(1, 1);
 }
@@ -232,6 +257,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         IN_BOTH_FAMILIES(only_the_right_numbers_complete_a_handshake),
         IN_BOTH_FAMILIES(ends_when_both_fins_are_acknowledged),
+        IN_BOTH_FAMILIES(keeps_the_timestamp_of_the_clients_fin),
         IN_BOTH_FAMILIES(a_fin_may_overtake_its_data),
         IN_BOTH_FAMILIES(a_false_fin_is_forgotten_when_data_runs_over_it),
         IN_BOTH_FAMILIES(a_false_fin_does_not_replace_the_true_one),

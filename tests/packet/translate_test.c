@@ -6,7 +6,6 @@
 #include "connection.h"
 
 #define ALL_FLIPS (FLIP_SEQUENCE | FLIP_TIMESTAMP)
-#define OPTIONS(...) ((struct tcp_options){sizeof((uint8_t[]){__VA_ARGS__}), {__VA_ARGS__}})
 
 static void every_program_translates_both_ways(void **)
 {

@@ -5,7 +5,6 @@
 #include <netinet/ip.h>
 #include <netinet/ip_icmp.h>
 #include <string.h>
-#include <sys/param.h>
 #include <unistd.h>
 
 #include "base/address.h"
@@ -252,16 +251,11 @@ void inject_reset(struct injector *injector, const struct tuple *client, const s
 
 bool syn_timestamp(const struct syn *syn, uint32_t *timestamp)
 {
-    size_t size = tcp_header_size(&syn->tcp) - sizeof(syn->tcp);
-    const uint8_t *options = syn->options;
+    int at = tcp_find_timestamps(syn->options, tcp_header_size(&syn->tcp) - sizeof(syn->tcp));
 
-    for (size_t at = 0; at + TIMESTAMP_OPTION_SIZE <= size && options[at] != OPTION_END;
-         at += options[at] == OPTION_NOP ? 1 : MAX(options[at + 1], 2)) {
-        if (options[at] == OPTION_TIMESTAMP && options[at + 1] == TIMESTAMP_OPTION_SIZE) {
-            memcpy(timestamp, &options[at + 2], sizeof(*timestamp));
-            *timestamp = ntohl(*timestamp);
-            return true;
-        }
-    }
-    return false;
+    if (at < 0)
+        return false;
+    memcpy(timestamp, &syn->options[at + TIMESTAMP_VALUE], sizeof(*timestamp));
+    *timestamp = ntohl(*timestamp);
+    return true;
 }
