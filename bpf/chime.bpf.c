@@ -1,9 +1,7 @@
 /* The filter of the socket that chimes reach. It passes one only if the daemon has work. */
 #include "lib/chime.h"
 
-SEC("socket")
-int penstock_chime(struct __sk_buff *skb);
-int penstock_chime(struct __sk_buff *skb __attribute__((unused)))
+PROGRAM("socket", int penstock_chime([[maybe_unused]] struct __sk_buff *skb))
 {
     struct doorbell *bell = chime_end();
 

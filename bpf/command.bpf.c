@@ -233,9 +233,7 @@ VERIFIED_ONCE(int run_command(__u32 index))
                : COMMAND_GONE;
 }
 
-SEC("syscall")
-int penstock_order(void *context);
-int penstock_order([[maybe_unused]] void *context)
+PROGRAM("syscall", int penstock_order([[maybe_unused]] void *context))
 {
     const struct flow_command *command = entry_at(&commands, 0);
 
@@ -268,9 +266,7 @@ VERIFIED_ONCE(int send_frame(struct __sk_buff *skb, __u32 index))
  * Sends small frames in one system call. The kernel then takes them through each stage together,
  * which is faster than one by one. The daemon runs it on a blank frame, with the count in cb[0].
  */
-SEC("tc")
-int penstock_post(struct __sk_buff *skb);
-int penstock_post(struct __sk_buff *skb)
+PROGRAM("tc", int penstock_post(struct __sk_buff *skb))
 {
     __u32 count = skb->cb[0];
 

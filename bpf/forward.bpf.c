@@ -180,9 +180,7 @@ OUT_OF_LINE int redirect_injected(struct __sk_buff *skb, enum injection injectio
     return redirect(skb, &packet, hop_index, &packet.tuple.local);
 }
 
-SEC("tc")
-int penstock_ether(struct __sk_buff *skb);
-int penstock_ether(struct __sk_buff *skb)
+PROGRAM("tc", int penstock_ether(struct __sk_buff *skb))
 {
     /* Frames for a VLAN or a macvlan come by again on that device. */
     if (skb->pkt_type != PACKET_HOST || (skb->vlan_present && skb->vlan_tci & VLAN_ID_MASK))
@@ -190,16 +188,12 @@ int penstock_ether(struct __sk_buff *skb)
     return forward(skb, ETH_HLEN, FROM_DEVICE);
 }
 
-SEC("tc")
-int penstock_raw_ip(struct __sk_buff *skb);
-int penstock_raw_ip(struct __sk_buff *skb)
+PROGRAM("tc", int penstock_raw_ip(struct __sk_buff *skb))
 {
     return forward(skb, 0, FROM_DEVICE);
 }
 
-SEC("tc")
-int penstock_lo(struct __sk_buff *skb);
-int penstock_lo(struct __sk_buff *skb)
+PROGRAM("tc", int penstock_lo(struct __sk_buff *skb))
 {
     const struct conductor_state *state = entry_at(&conductor, 0);
 

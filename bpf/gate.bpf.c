@@ -52,9 +52,7 @@ ALWAYS_INLINE const struct listener_state *listener_for(const struct headers *he
 }
 
 /* SK_DROP here means "no such listener", which the kernel answers with a reset or an ICMP error. */
-SEC("sk_reuseport")
-int penstock_refuse(struct sk_reuseport_md *context);
-int penstock_refuse(struct sk_reuseport_md *context)
+PROGRAM("sk_reuseport", int penstock_refuse(struct sk_reuseport_md *context))
 {
     bool udp = context->ip_protocol == IPPROTO_UDP;
     struct headers headers = {};
@@ -178,9 +176,7 @@ ALWAYS_INLINE int admit(struct __sk_buff *skb, const struct headers *headers)
     return take_ticket(headers, service, all, report);
 }
 
-SEC("socket")
-int penstock_admit(struct __sk_buff *skb);
-int penstock_admit(struct __sk_buff *skb)
+PROGRAM("socket", int penstock_admit(struct __sk_buff *skb))
 {
     const struct bpf_sock *socket = skb->sk;
     struct headers headers;

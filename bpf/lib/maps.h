@@ -31,6 +31,11 @@
     declaration;                                                                                   \
     __noinline declaration
 
+/* An entry point. The prototype is for -Wmissing-prototypes. */
+#define PROGRAM(section, declaration)                                                              \
+    declaration;                                                                                   \
+    SEC(section) declaration
+
 #define SIZED_BY_DAEMON 1
 #define RING_SIZE (4 << 20)
 #define FRAGMENTED_PACKETS 1024

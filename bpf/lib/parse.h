@@ -2,10 +2,7 @@
 #pragma once
 
 #include <linux/if_ether.h>
-#include <linux/in.h>
 #include <linux/in6.h>
-#include <linux/ip.h>
-#include <linux/ipv6.h>
 
 #include "lib/maps.h"
 

@@ -75,7 +75,7 @@ static void a_busy_cpu_is_left_at_once_and_tried_ever_more_rarely(void **)
     assert_in_range(run.waited_ns / ten_minutes, APART_NS, APART_NS + APART_NS / 100);
     run.now += BACKOFF_MS_MOST;
     assert_true(send_syns(&run, 1000, 0, true, NEAR_NS));
-    assert_int_equal(run.follower.bar.length, 0);
+    assert_int_equal(run.follower.backoff.length, 0);
 }
 
 int main(void)

@@ -3,8 +3,7 @@
 
 #include <stddef.h>
 
-/* Sets room aside, so that replacing the file with up to `size` bytes cannot fail for want of it.
- */
+/* Allocates disk space, so that replacing the file with up to `size` bytes cannot run out of it. */
 int file_reserve(const char *path, size_t size);
 /* Gives back room that was not used. */
 void file_release(const char *path);

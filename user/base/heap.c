@@ -15,7 +15,7 @@ static bool precedes(const struct heap *heap, const struct heap_node *a, const s
     return a->key != b->key ? a->key < b->key : heap->wins_tie && heap->wins_tie(a, b);
 }
 
-static void settle(struct heap *heap, struct heap_node *node, uint32_t position)
+static void sift(struct heap *heap, struct heap_node *node, uint32_t position)
 {
     for (; position > 1 && precedes(heap, node, heap->nodes[position / 2]); position /= 2)
         place(heap, heap->nodes[position / 2], position);
@@ -37,7 +37,7 @@ void heap_put(struct heap *heap, struct heap_node *node, uint64_t key)
         heap->nodes = must_resize(heap->nodes, heap->capacity, sizeof(struct heap_node *));
     }
     node->key = key;
-    settle(heap, node, node->position ? node->position : ++heap->count);
+    sift(heap, node, node->position ? node->position : ++heap->count);
 }
 
 void heap_remove(struct heap *heap, struct heap_node *node)
@@ -48,7 +48,7 @@ void heap_remove(struct heap *heap, struct heap_node *node)
     struct heap_node *last = heap->nodes[heap->count--];
 
     if (last != node)
-        settle(heap, last, node->position);
+        sift(heap, last, node->position);
     node->position = 0;
 }
 

@@ -32,6 +32,5 @@ void instance_inherit_lock(int fd);
 char *instance_file(const struct instance *instance, const char *suffix);
 /* Only the owner may. With "lock", this is the last thing that it does. */
 void instance_remove_file(const struct instance *instance, const char *suffix);
-/* Removes what a daemon can leave there, but for the lock.
- */
+/* Removes what a daemon can leave there, except the lock. */
 void instance_remove_files(const struct instance *instance);

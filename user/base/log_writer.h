@@ -1,5 +1,4 @@
-/* Puts a queue behind `stderr`, so that a stalled reader of the log costs lines and nothing else.
- */
+/* Queues `stderr`, so that a stalled reader of the log loses lines but blocks nothing. */
 #pragma once
 
 /* From now on what is written to `stderr`, by libraries too, is queued. exit() flushes it. */

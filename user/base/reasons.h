@@ -9,5 +9,5 @@ struct reason {
 };
 
 extern const struct reason refusal_reasons[REFUSAL_COUNT];
-extern const struct reason relay_reasons[RELAY_REASON_COUNT]; /* NO_DETOUR has no name */
+extern const struct reason relay_reasons[RELAY_REASON_COUNT]; /* NO_RELAY_REASON has no name */
 extern const struct reason ending_reasons[ENDING_COUNT];

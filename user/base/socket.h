@@ -1,15 +1,27 @@
+/* Small helpers for sockets. */
 #pragma once
 
 #include <errno.h>
 #include <netinet/in.h>
 #include <sys/socket.h>
+#include <unistd.h>
 
 static inline int socket_set(int fd, int level, int option, int value)
 {
     return setsockopt(fd, level, option, &value, sizeof(value)) ? -errno : 0;
 }
 
-/* A datagram that cannot be sent is one that the network could lose too. */
+/* For a call that has just failed: closes `fd`, if it is open, and returns that call's -errno. */
+static inline int close_on_error(int fd)
+{
+    int error = -errno;
+
+    if (fd >= 0)
+        close(fd);
+    return error;
+}
+
+/* Skips a datagram that cannot be sent, since the network could lose it too. */
 static inline void socket_send_all(int fd, struct mmsghdr *messages, unsigned count)
 {
     for (unsigned done = 0; done < count;) {

@@ -11,7 +11,7 @@
 #define SPOOL_BYTES_MAX ((size_t)1 << 20)
 #define FLUSH_POLL_MS 20
 
-static bool has_news(const struct spool *spool)
+static bool has_pending(const struct spool *spool)
 {
     return spool->size || spool->dropped;
 }
@@ -40,7 +40,7 @@ static void *run(void *context)
     pthread_setname_np(pthread_self(), spool->name);
     pthread_mutex_lock(&spool->lock);
     for (;;) {
-        if (has_news(spool))
+        if (has_pending(spool))
             deliver_all(spool);
         else
             pthread_cond_wait(&spool->changed, &spool->lock);
@@ -65,7 +65,7 @@ int spool_restart(struct spool *spool)
 void spool_put(struct spool *spool, const char *text, size_t size)
 {
     pthread_mutex_lock(&spool->lock);
-    /* After one drop the rest go too, so that there is one gap and its count stands in it. */
+    /* Once one piece is dropped, so are the next, so that there is a single gap to report. */
     if (spool->dropped || spool->size + size > SPOOL_BYTES_MAX) {
         spool->dropped++;
     } else if (size) {
@@ -83,9 +83,9 @@ void spool_put(struct spool *spool, const char *text, size_t size)
 void spool_flush(struct spool *spool, uint64_t patience_ms)
 {
     pthread_mutex_lock(&spool->lock);
-    if (!spool->started && has_news(spool) && spool_start(spool))
+    if (!spool->started && has_pending(spool) && spool_start(spool))
         deliver_all(spool);
-    while (spool->busy_since ? clock_now() < spool->busy_since + patience_ms : has_news(spool)) {
+    while (spool->busy_since ? clock_now() < spool->busy_since + patience_ms : has_pending(spool)) {
         uint64_t until = clock_now() + FLUSH_POLL_MS;
 
         pthread_cond_clockwait(

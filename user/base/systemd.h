@@ -1,4 +1,4 @@
-/* What the daemon owes to systemd. Outside a unit, none of this does anything. */
+/* Notifying systemd. Outside a unit, none of this does anything. */
 #pragma once
 
 /*

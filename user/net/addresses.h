@@ -23,8 +23,9 @@ const struct host_address *host_addresses_find(const struct host_addresses *list
                                                const struct address *address);
 
 /*
- * Nothing marks an address as floating, but one that floats is listened on, or else joined its
- * device after the address that stays. Returns the best source in place of the kernel's choice.
+ * Returns a source address that is unlikely to move to another host, in place of the kernel's
+ * choice. Nothing marks a floating address, but it is usually its device's newer one, or is
+ * listened on.
  */
 struct address host_addresses_steady_source(const struct host_addresses *list,
                                             const struct address *kernels_choice,

@@ -41,11 +41,11 @@ bool conntrack_is_active(struct conntrack *conntrack, uint64_t now)
 }
 
 /* The entry is the one that packets from `tuple->remote` match, in either direction. */
-static struct nlmsghdr *begin_request(void *buffer, enum cntl_msg_types verb,
+static struct nlmsghdr *begin_request(void *buffer, enum cntl_msg_types type,
                                       const struct tuple *tuple)
 {
     struct nlmsghdr *request =
-        netlink_begin(buffer, NFNL_SUBSYS_CTNETLINK << 8 | verb, 0, sizeof(struct nfgenmsg));
+        netlink_begin(buffer, NFNL_SUBSYS_CTNETLINK << 8 | type, 0, sizeof(struct nfgenmsg));
     struct nfgenmsg *header = mnl_nlmsg_get_payload(request);
     bool ipv4 = address_is_ipv4(&tuple->remote);
 
@@ -141,7 +141,7 @@ bool conntrack_translates(struct conntrack *conntrack, const struct address *sou
     socklen_t size = sizeof(from);
     AUTO_CLOSE int fd = half_open_start(source, backend);
 
-    /* When in doubt, the relay is right. */
+    /* If it cannot be tested, assume NAT: the relay works either way. */
     if (fd < 0 || getsockname(fd, &from.any, &size))
         return true;
 

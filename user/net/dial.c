@@ -39,20 +39,19 @@ static int connect_by_path(int fd, const char *path)
     return errno == EAGAIN ? -EBUSY : -errno;
 }
 
-static int start_connect(int fd, const struct endpoint *backend, const struct address *source)
+/* Returns `fd`, or closes it and returns -errno. */
+static int start_connect(int fd, const struct destination *destination)
 {
     union socket_address address;
+    socklen_t size;
 
-    if (source) {
-        socklen_t size = endpoint_to_socket(&(struct endpoint){.address = *source}, &address);
-
+    if (destination->source) {
+        size = endpoint_to_socket(&(struct endpoint){.address = *destination->source}, &address);
         if (socket_set(fd, IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, 1) || bind(fd, &address.any, size))
-            return -errno;
+            return close_on_error(fd);
     }
-
-    socklen_t size = endpoint_to_socket(backend, &address);
-
-    return connect(fd, &address.any, size) && errno != EINPROGRESS ? -errno : 0;
+    size = endpoint_to_socket(&destination->endpoint, &address);
+    return connect(fd, &address.any, size) && errno != EINPROGRESS ? close_on_error(fd) : fd;
 }
 
 static int open_and_connect(const struct destination *destination, enum last_ack ack)
@@ -66,9 +65,10 @@ static int open_and_connect(const struct destination *destination, enum last_ack
         socket_set(fd, IPPROTO_TCP, TCP_QUICKACK, 0);
     if (ack == ACK_NEVER)
         half_open_ignore_syn_acks(fd);
+    if (!path)
+        return start_connect(fd, destination);
 
-    int error = path ? connect_by_path(fd, path)
-                     : start_connect(fd, &destination->endpoint, destination->source);
+    int error = connect_by_path(fd, path);
 
     if (error)
         close(fd);
@@ -80,7 +80,7 @@ int dial_tcp(const struct destination *destination)
     return open_and_connect(destination, ACK_AT_ONCE);
 }
 
-int dial_to_speak(const struct destination *destination)
+int dial_tcp_delaying_acks(const struct destination *destination)
 {
     return open_and_connect(destination, ACK_DELAYED);
 }
@@ -110,14 +110,7 @@ int dial_udp(const struct destination *destination)
     int family = address_family(&destination->endpoint.address);
     int fd = socket(family, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
 
-    if (fd < 0)
-        return -errno;
-
-    int error = start_connect(fd, &destination->endpoint, destination->source);
-
-    if (error)
-        close(fd);
-    return error ? error : fd;
+    return fd < 0 ? -errno : start_connect(fd, destination);
 }
 
 bool error_is_local_shortage(int error)

@@ -14,11 +14,11 @@ struct destination {
 
 /* Returns such a socket that has begun to connect, or -errno. */
 int dial_tcp(const struct destination *destination);
-/* The same, but its ACKs, even the handshake's, wait for bytes to go with until TCP_QUICKACK. */
-int dial_to_speak(const struct destination *destination);
+/* The same, but until TCP_QUICKACK is set it delays ACKs, even the handshake's, to go with data. */
+int dial_tcp_delaying_acks(const struct destination *destination);
 /*
- * The same, but it never finishes the handshake: see half_open_was_answered(). Where the kernel
- * denies it that, it connects, and there are 200 ms to close it before its ACK leaves.
+ * The same, but it never finishes the handshake: see half_open_was_answered(). If the kernel
+ * denies the socket filter, it connects, and there are 200 ms to close it before its ACK leaves.
  */
 int dial_half_open(const struct destination *destination);
 /* Returns 0 if a server's stream socket is at the path, or -errno. The server sees nothing. */

@@ -5,7 +5,6 @@
 #include <linux/sock_diag.h>
 #include <netinet/tcp.h>
 #include <stdint.h>
-#include <unistd.h>
 
 #include "base/memory.h"
 #include "base/socket.h"
@@ -15,22 +14,16 @@
 int half_open_start(const struct address *source, const struct endpoint *server)
 {
     struct sock_filter drop = BPF_STMT(BPF_RET | BPF_K, 0);
-    struct sock_fprog deaf = {1, &drop};
+    struct sock_fprog filter = {1, &drop};
     union socket_address from;
     union socket_address to;
     socklen_t size = endpoint_to_socket(&(struct endpoint){.address = *source}, &from);
     int fd = socket(from.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
 
     endpoint_to_socket(server, &to);
-    if (fd < 0)
-        return -errno;
-    if (setsockopt(fd, SOL_SOCKET, SO_ATTACH_FILTER, &deaf, sizeof(deaf)) ||
-        bind(fd, &from.any, size) || (connect(fd, &to.any, size) && errno != EINPROGRESS)) {
-        int error = -errno;
-
-        close(fd);
-        return error;
-    }
+    if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_ATTACH_FILTER, &filter, sizeof(filter)) ||
+        bind(fd, &from.any, size) || (connect(fd, &to.any, size) && errno != EINPROGRESS))
+        return close_on_error(fd);
     return fd;
 }
 

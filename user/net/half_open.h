@@ -1,5 +1,4 @@
-/* A SYN from an ordinary socket that ignores the answer, so the server's application sees nothing.
- */
+/* Sends a SYN from a socket that drops the answer, so the server's application sees nothing. */
 #pragma once
 
 #include "base/address.h"
@@ -8,9 +7,7 @@
 int half_open_start(const struct address *source, const struct endpoint *server);
 bool half_open_was_answered(int fd);
 
-/* Before a connect: unlike the above, a refusal still arrives. Newer kernels ask for CAP_NET_ADMIN.
- */
+/* Call before connect(). A reset still arrives. Newer kernels require CAP_NET_ADMIN. */
 void half_open_ignore_syn_acks(int fd);
-/* The number that a reset must carry. Needs CAP_NET_ADMIN, and leaves the socket fit only to close.
- */
+/* The sequence number for a reset. Needs CAP_NET_ADMIN. The socket must then be closed. */
 bool half_open_next_sequence(int fd, uint32_t *sequence);

@@ -9,8 +9,8 @@
 #define ADDRESS_BITS 128
 
 struct reading {
-    struct route_classes *route_classes;
-    bool spreads; /* a route chooses among next hops by the address */
+    struct route_classes *classes;
+    bool multipath; /* a route chooses among next hops by the address */
 };
 
 static unsigned __int128 number_of(const struct address *address)
@@ -22,15 +22,15 @@ static unsigned __int128 number_of(const struct address *address)
     return number;
 }
 
-static void add_edges(struct route_classes *route_classes, struct prefix prefix)
+static void add_edges(struct route_classes *classes, struct prefix prefix)
 {
     unsigned __int128 start = number_of(&prefix.address);
 
-    route_classes->too_many |= route_classes->count == ROUTE_CLASS_EDGES_MAX;
-    if (route_classes->too_many)
+    classes->too_many |= classes->count == ROUTE_CLASS_EDGES_MAX;
+    if (classes->too_many)
         return;
-    route_classes->edges[route_classes->count++] = start;
-    route_classes->edges[route_classes->count++] =
+    classes->edges[classes->count++] = start;
+    classes->edges[classes->count++] =
         prefix.length ? start + ((unsigned __int128)1 << (ADDRESS_BITS - prefix.length)) : 0;
 }
 
@@ -45,13 +45,13 @@ static int note_destination(const struct nlmsghdr *message, void *context)
 
     if (destination && (header->rtm_family == AF_INET || header->rtm_family == AF_INET6))
         add_edges(
-            reading->route_classes,
+            reading->classes,
             prefix_make(address_from_bytes(header->rtm_family, mnl_attr_get_payload(destination)),
                         header->rtm_dst_len));
-    reading->spreads |= message->nlmsg_type == RTM_NEWROUTE &&
-                        (netlink_find(message, sizeof(*header), RTA_MULTIPATH) ||
-                         netlink_find(message, sizeof(*header), RTA_NH_ID));
-    return reading->route_classes->too_many ? MNL_CB_STOP : MNL_CB_OK;
+    reading->multipath |= message->nlmsg_type == RTM_NEWROUTE &&
+                          (netlink_find(message, sizeof(*header), RTA_MULTIPATH) ||
+                           netlink_find(message, sizeof(*header), RTA_NH_ID));
+    return reading->classes->too_many ? MNL_CB_STOP : MNL_CB_OK;
 }
 
 /* On a socket of its own, so that the rest of a router's million routes can be left unread. */
@@ -83,38 +83,36 @@ static int ascending(const void *a, const void *b)
     return (*first > *second) - (*first < *second);
 }
 
-void route_classes_load(struct route_classes *route_classes, const struct ipsec_policies *ipsec)
+void route_classes_load(struct route_classes *classes, const struct ipsec_policies *ipsec)
 {
-    struct reading reading = {.route_classes = route_classes};
+    struct reading reading = {.classes = classes};
 
-    route_classes->count = 0;
-    if (route_classes->too_many)
+    classes->count = 0;
+    if (classes->too_many)
         return;
-    route_classes->edges =
-        must_resize(route_classes->edges, ROUTE_CLASS_EDGES_MAX, sizeof(*route_classes->edges));
-    add_edges(route_classes, prefix_make((struct address){{}}, 0));
-    add_edges(route_classes, prefix_make(address_from_ipv4(0), 0));
+    classes->edges = must_resize(classes->edges, ROUTE_CLASS_EDGES_MAX, sizeof(*classes->edges));
+    add_edges(classes, prefix_make((struct address){{}}, 0));
+    add_edges(classes, prefix_make(address_from_ipv4(0), 0));
     for (size_t i = 0; i < ipsec->count; i++)
-        add_edges(route_classes, ipsec->at[i].destination);
+        add_edges(classes, ipsec->at[i].destination);
     if (!read_table(RTM_GETROUTE, &reading) || !read_table(RTM_GETRULE, &reading) ||
-        reading.spreads || route_classes->too_many)
-        route_classes->count = 0;
-    qsort(route_classes->edges, route_classes->count, sizeof(*route_classes->edges), ascending);
+        reading.multipath || classes->too_many)
+        classes->count = 0;
+    qsort(classes->edges, classes->count, sizeof(*classes->edges), ascending);
 }
 
-struct address route_classes_find(const struct route_classes *route_classes,
+struct address route_classes_find(const struct route_classes *classes,
                                   const struct address *address)
 {
     unsigned __int128 number = number_of(address);
     struct address start;
     size_t low = 0;
 
-    if (!route_classes->count)
+    if (!classes->count)
         return *address;
-    for (size_t left = route_classes->count; left > 1; left -= left / 2)
-        low += route_classes->edges[low + left / 2] <= number ? left / 2 : 0;
+    for (size_t left = classes->count; left > 1; left -= left / 2)
+        low += classes->edges[low + left / 2] <= number ? left / 2 : 0;
     for (size_t i = 0; i < ARRAY_SIZE(start.word); i++)
-        start.word[i] =
-            htonl((uint32_t)(route_classes->edges[low] >> (ADDRESS_BITS - 32 * (i + 1))));
+        start.word[i] = htonl((uint32_t)(classes->edges[low] >> (ADDRESS_BITS - 32 * (i + 1))));
     return start;
 }

@@ -1,6 +1,6 @@
 /*
  * Errors on a socket that is connected to a backend. As on the kernel lane, only an ICMP
- * "destination unreachable" speaks against the backend. An errno alone cannot tell: EHOSTUNREACH
+ * "destination unreachable" counts against the backend. An errno alone cannot tell: EHOSTUNREACH
  * also stands for an expired TTL and for a route of this host's.
  */
 #pragma once
@@ -11,7 +11,7 @@ enum udp_sending {
     UDP_SENT,
     UDP_DROPPED,  /* by this host: a full buffer or table, no memory, the firewall, its size */
     UDP_NO_ROUTE, /* or no source address; the socket is of no more use */
-    UDP_REFUSED,  /* an earlier one was */
+    UDP_REFUSED,  /* the backend refused an earlier datagram */
 };
 
 /* Linux otherwise hides "host unreachable", and its own drops. */

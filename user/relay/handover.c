@@ -9,10 +9,10 @@
 struct end_record {
     uint64_t bytes;
     uint32_t descriptor;
-    uint32_t stuck;
+    uint32_t pending;
     bool hung_up, urgent, got_fin, broken, drained, shut;
     uint8_t padding[2];
-    bool stuck_is_urgent;
+    bool pending_is_urgent;
 };
 
 struct relay_record {
@@ -32,13 +32,13 @@ static void pack_end(struct relay_end *end, struct handover *stream)
 
 #define PACK(field) .field = end->socket.field,
     struct end_record record = {.descriptor = handover_put_descriptor(stream, end->socket.fd),
-                                .stuck = outflow->size,
-                                .stuck_is_urgent = outflow->urgent,
+                                .pending = outflow->size,
+                                .pending_is_urgent = outflow->urgent,
                                 SOCKET_FIELDS(PACK)};
 
     handover_put(stream, &record, sizeof(record));
-    if (record.stuck)
-        handover_put(stream, outflow->stuck + outflow->offset, record.stuck);
+    if (record.pending)
+        handover_put(stream, outflow->pending + outflow->offset, record.pending);
 }
 
 static void unpack_end(struct relay_end *end, struct handover *stream)
@@ -50,14 +50,14 @@ static void unpack_end(struct relay_end *end, struct handover *stream)
     end->socket = (struct pump_end){.fd = handover_get_descriptor(stream, record.descriptor),
                                     .readable = record.broken,
                                     SOCKET_FIELDS(UNPACK)};
-    if (record.stuck) {
-        end->outflow = (struct pump){.stuck = must_calloc(record.stuck, 1),
-                                     .size = record.stuck,
-                                     .urgent = record.stuck_is_urgent};
-        handover_get(stream, end->outflow.stuck, record.stuck);
+    if (record.pending) {
+        end->outflow = (struct pump){.pending = must_calloc(record.pending, 1),
+                                     .size = record.pending,
+                                     .urgent = record.pending_is_urgent};
+        handover_get(stream, end->outflow.pending, record.pending);
     }
     stream->damaged |=
-        end->socket.fd >= 0 && carrier_watch(&end->relay->relays->workers->home, end);
+        end->socket.fd >= 0 && io_loop_watch(&end->relay->relays->workers->main_loop, end);
 }
 
 void relay_save(struct relay *relay, struct handover *stream)
@@ -84,7 +84,7 @@ struct relay *relay_restore(struct relays *relays, struct handover *stream, void
     relay->active = record.active;
     relay->stage = record.stage;
     relay->holds_acks = true;
-    relay->wants_news = true;
+    relay->reports_changes = true;
     relay->absorb_until = record.absorb_until;
     relay->longest_answer = record.longest_answer;
     relay->client_spoke_last = record.client_spoke_last;
@@ -92,6 +92,6 @@ struct relay *relay_restore(struct relays *relays, struct handover *stream, void
     unpack_end(&relay->backend, stream);
     relay->client_closed = relay->backend.socket.shut;
     relay->backend_closed = relay->client.socket.shut;
-    relay->has_news = relay->client.socket.shut;
+    relay->changed = relay->client.socket.shut;
     return relay;
 }

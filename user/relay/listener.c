@@ -1,28 +1,29 @@
 #include "relay/listener.h"
 
-#include <unistd.h>
-
 #include "base/socket.h"
-#include "relay/relay.h"
+#include "net/dial.h"
 
-int listener_bind(const struct endpoint *endpoint, bool beside)
+int listener_bind_socket(int fd, const struct endpoint *endpoint, bool reuse_port)
 {
     union socket_address address;
     socklen_t size = endpoint_to_socket(endpoint, &address);
-    int fd = stream_socket(address.any.sa_family);
+
+    /* Free binding lets a standby listen on a floating address that it does not hold yet. */
+    if (socket_set(fd, IPPROTO_IP, IP_FREEBIND, 1) ||
+        (address.any.sa_family == AF_INET6 && socket_set(fd, IPPROTO_IPV6, IPV6_V6ONLY, 1)) ||
+        socket_set(fd, SOL_SOCKET, SO_REUSEPORT, reuse_port) || bind(fd, &address.any, size))
+        return close_on_error(fd);
+    return fd;
+}
+
+int listener_bind(const struct endpoint *endpoint, bool beside)
+{
+    int fd = stream_socket(address_family(&endpoint->address));
 
     if (fd < 0)
         return fd;
-    /* Free binding lets a standby listen on a floating address that it does not hold yet. */
-    if (socket_set(fd, SOL_SOCKET, SO_REUSEADDR, 1) || socket_set(fd, IPPROTO_IP, IP_FREEBIND, 1) ||
-        (address.any.sa_family == AF_INET6 && socket_set(fd, IPPROTO_IPV6, IPV6_V6ONLY, 1)) ||
-        socket_set(fd, SOL_SOCKET, SO_REUSEPORT, beside) || bind(fd, &address.any, size)) {
-        int error = -errno;
-
-        close(fd);
-        return error;
-    }
-    return fd;
+    return socket_set(fd, SOL_SOCKET, SO_REUSEADDR, 1) ? close_on_error(fd)
+                                                       : listener_bind_socket(fd, endpoint, beside);
 }
 
 int listener_accept(int fd, const struct endpoint *endpoint, struct tuple *client)

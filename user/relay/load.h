@@ -24,5 +24,5 @@ void load_count_relay(struct load *load, uint64_t *last_window);
 bool load_end_turn(struct load *load);
 
 unsigned load_percent(const struct load *load, uint64_t now);
-/* How many of its active relays a thread should give up to come level with a lighter one. */
+/* How many of its active relays a thread should give up to be level with a lighter one. */
 unsigned load_surplus(unsigned active, unsigned percent, unsigned lighter_percent);

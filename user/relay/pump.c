@@ -31,7 +31,7 @@ int pump_end_note_events(struct pump_end *end, uint32_t events,
     end->writable |= !!(events & EPOLLOUT);
     end->hung_up |= !!(events & (EPOLLRDHUP | EPOLLHUP));
     end->urgent |= !!(events & EPOLLPRI);
-    end->surveyed = events & EPOLLIN && end->read_in != supplies->turn;
+    end->urgent_known = events & EPOLLIN && end->read_turn != supplies->turn;
     if (events & EPOLLERR && getsockopt(end->fd, SOL_SOCKET, SO_ERROR, &error, &size) == 0 && error)
         pump_end_break(end, error);
     return error;
@@ -76,7 +76,7 @@ void pump_discard(struct pump *pump, struct pump_supplies *supplies)
         supplies->spare[supplies->spare_count++] = pump->pipe;
     else if (pump->has_pipe)
         close_pipe(pump->pipe, supplies);
-    free(pump->stuck);
+    free(pump->pending);
     *pump = (struct pump){.bulk = pump->bulk};
 }
 
@@ -89,7 +89,7 @@ void pump_empty_pipe(struct pump *pump, struct pump_supplies *supplies)
     ssize_t size = read(pump->pipe.out, bytes, pump->size);
 
     pump_discard(pump, supplies);
-    pump->stuck = bytes;
+    pump->pending = bytes;
     pump->size = size > 0 ? (uint32_t)size : 0;
 }
 
@@ -111,13 +111,13 @@ static size_t note_write(struct pump_end *to, ssize_t written)
     return 0;
 }
 
-static void unstick(struct pump *pump, struct pump_end *to, struct pump_supplies *supplies)
+static void write_pending(struct pump *pump, struct pump_end *to, struct pump_supplies *supplies)
 {
     while (pump->size && to->writable && !to->broken) {
         size_t written =
             note_write(to, pump->has_pipe ? splice(pump->pipe.out, NULL, to->fd, NULL, pump->size,
                                                    SPLICE_F_NONBLOCK)
-                                          : send(to->fd, pump->stuck + pump->offset, pump->size,
+                                          : send(to->fd, pump->pending + pump->offset, pump->size,
                                                  MSG_NOSIGNAL | (pump->urgent ? MSG_OOB : 0)));
 
         pump->offset += written;
@@ -158,11 +158,11 @@ static void splice_in(struct pump *pump, struct pump_end *from)
  * A read stops short of an urgent mark, but one that starts at a mark erases it. So the next byte
  * must have been seen by an event or a poll that came after the last read.
  */
-static bool survey(struct pump_end *from)
+static bool poll_for_urgent(struct pump_end *from)
 {
     struct pollfd socket = {.fd = from->fd, .events = POLLIN | POLLPRI};
 
-    if (from->surveyed || from->hung_up)
+    if (from->urgent_known || from->hung_up)
         return true;
     from->readable = poll(&socket, 1, 0) != 0;
     from->urgent |= !!(socket.revents & POLLPRI);
@@ -171,7 +171,7 @@ static bool survey(struct pump_end *from)
 
 static void copy(struct pump *pump, struct pump_end *from, struct pump_end *to, char *buffer)
 {
-    if (!survey(from))
+    if (!poll_for_urgent(from))
         return;
 
     bool at_mark = from->urgent && sockatmark(from->fd) == 1;
@@ -194,14 +194,14 @@ static void copy(struct pump *pump, struct pump_end *from, struct pump_end *to, 
     pump->size = (uint32_t)((size_t)size - written);
     pump->urgent = at_mark && pump->size;
     if (pump->size)
-        pump->stuck = memcpy(must_resize(NULL, pump->size, 1), buffer + written, pump->size);
+        pump->pending = memcpy(must_resize(NULL, pump->size, 1), buffer + written, pump->size);
 }
 
 bool pump_run(struct pump *pump, struct pump_end *from, struct pump_end *to,
               struct pump_supplies *supplies)
 {
     for (int round = 0;; round++) {
-        unstick(pump, to, supplies);
+        write_pending(pump, to, supplies);
         if (pump->size || to->broken)
             return false;
         if (from->drained)
@@ -214,8 +214,8 @@ bool pump_run(struct pump *pump, struct pump_end *from, struct pump_end *to,
             splice_in(pump, from);
         else
             copy(pump, from, to, supplies->buffer);
-        from->surveyed = false;
-        from->read_in = supplies->turn;
+        from->urgent_known = false;
+        from->read_turn = supplies->turn;
     }
     if (from->got_fin && !to->shut) {
         to->shut = true;

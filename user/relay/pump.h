@@ -1,4 +1,4 @@
-/* Moves one direction of a stream between two sockets. It holds memory only while it is stuck. */
+/* Moves one direction of a stream between two sockets. It holds memory only while blocked. */
 #pragma once
 
 #include <stdatomic.h>
@@ -8,12 +8,12 @@
 #define PUMP_BUFFER_SIZE 65536
 #define PUMP_SPARE_PIPES 4
 
-/* A socket, and what its edge-triggered events have said that is not yet used up. */
+/* A socket, and its readiness as edge-triggered events have reported it. */
 struct pump_end {
     _Atomic uint64_t bytes; /* read from it */
     int fd;
-    uint32_t read_in; /* the turn of the last read */
-    bool surveyed;    /* `urgent` is known for the next byte */
+    uint32_t read_turn; /* the turn of the last read */
+    bool urgent_known;  /* `urgent` is known for the next byte */
     bool readable;
     bool writable;
     bool hung_up; /* a FIN or a reset waits behind the data */
@@ -30,16 +30,16 @@ struct pump_pipe {
 };
 
 struct pump {
-    char *stuck; /* bytes that the destination would not take, unless they are in the pipe */
+    char *pending; /* bytes that the destination would not take, unless they are in the pipe */
     uint32_t offset;
     uint32_t size;
     struct pump_pipe pipe;
     bool has_pipe;
-    bool urgent; /* the one stuck byte is */
+    bool urgent; /* the one pending byte is urgent data */
     bool bulk;   /* the last read filled the buffer, so splicing will pay */
 };
 
-/* Shared by all the pumps of a thread. */
+/* What all the pumps of a thread share. */
 struct pump_supplies {
     struct pump_pipe spare[PUMP_SPARE_PIPES];
     unsigned spare_count;
@@ -53,7 +53,7 @@ bool pump_run(struct pump *pump, struct pump_end *from, struct pump_end *to,
               struct pump_supplies *supplies);
 /* Reads and drops up to `most` bytes. */
 void pump_absorb(struct pump_end *from, uint64_t most, struct pump_supplies *supplies);
-/* Moves what is stuck in a pipe into memory. */
+/* Moves the bytes in its pipe into memory. */
 void pump_empty_pipe(struct pump *pump, struct pump_supplies *supplies);
 void pump_discard(struct pump *pump, struct pump_supplies *supplies);
 void pump_supplies_free(struct pump_supplies *supplies);

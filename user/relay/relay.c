@@ -1,3 +1,4 @@
+/* The calls on one relay. A worker may be running it meanwhile: workers.h has the rules. */
 #include "relay/relay.h"
 
 #include <linux/sockios.h>
@@ -12,15 +13,16 @@
 #include "relay/workers.h"
 
 #define KEEP_ALIVE_SECONDS_MAX 32767
+#define UNANSWERED_LEAST 3
 
-static struct carrier *home_of(const struct relay *relay)
+static struct io_loop *main_loop_of(const struct relay *relay)
 {
-    return &relay->relays->workers->home;
+    return &relay->relays->workers->main_loop;
 }
 
 static void close_end(struct relay_end *end)
 {
-    carrier_forget(home_of(end->relay), end);
+    io_loop_forget(main_loop_of(end->relay), end);
     close_indirect(&end->socket.fd);
     end->socket.fd = -1;
 }
@@ -43,7 +45,7 @@ struct relay *relay_open(struct relays *relays, int client_fd, void *owner)
     struct relay *relay = relay_new(relays, owner);
 
     relay->client.socket = (struct pump_end){.fd = client_fd, .writable = true};
-    if (carrier_watch(home_of(relay), &relay->client) == 0)
+    if (io_loop_watch(main_loop_of(relay), &relay->client) == 0)
         return relay;
     relay_close(relay);
     return NULL;
@@ -64,7 +66,7 @@ void relay_close(struct relay *relay)
 
 struct relay_traffic relay_traffic(const struct relay *relay)
 {
-    /* A carrier's clock may be ahead of the caller's. */
+    /* A worker's clock may be ahead of the caller's. */
     uint64_t active = relay->active;
 
     return (struct relay_traffic){relay->client.socket.bytes, relay->backend.socket.bytes,
@@ -81,14 +83,14 @@ bool relay_absorb(struct relay *relay, uint64_t most)
 {
     struct pump_end *backend = &relay->backend.socket;
 
-    workers_bring_home(relay);
+    workers_take_back(relay);
     if (relay->stage == STAGE_CONNECTING || !backend->shut || backend->hung_up)
         return false;
     close_end(&relay->client);
     pump_discard(&relay->backend.outflow, &relay->relays->supplies);
     relay->stage = STAGE_ABSORBING;
     relay->absorb_until = backend->bytes + most;
-    carrier_raise(home_of(relay), &relay->backend);
+    io_loop_raise(main_loop_of(relay), &relay->backend);
     return true;
 }
 
@@ -110,9 +112,9 @@ bool relay_client_left(const struct relay *relay, bool any_close)
                                   (any_close || relay_end_queued(&relay->client, SIOCINQ) == 0));
 }
 
-void relay_expect_header(struct relay *relay, bool greeting)
+void relay_expect_header(struct relay *relay, bool expect)
 {
-    relay->stage = greeting ? STAGE_GREETING : STAGE_WAITING;
+    relay->stage = expect ? STAGE_PROXY_HEADER : STAGE_WAITING;
 }
 
 size_t relay_peek(const struct relay *relay, char *bytes, size_t size, bool *ended)
@@ -130,7 +132,7 @@ void relay_skip(struct relay *relay, size_t size)
 
 int relay_connect(struct relay *relay, const struct destination *destination)
 {
-    int fd = dial_to_speak(destination);
+    int fd = dial_tcp_delaying_acks(destination);
 
     if (fd < 0)
         return fd;
@@ -138,7 +140,7 @@ int relay_connect(struct relay *relay, const struct destination *destination)
     relay->stage = STAGE_CONNECTING;
     relay->holds_acks = true;
 
-    int error = carrier_watch(home_of(relay), &relay->backend);
+    int error = io_loop_watch(main_loop_of(relay), &relay->backend);
 
     if (error)
         relay_cancel_connect(relay);
@@ -148,7 +150,7 @@ int relay_connect(struct relay *relay, const struct destination *destination)
 void relay_send_first(struct relay *relay, const char *bytes, size_t size)
 {
     relay->client.outflow =
-        (struct pump){.stuck = memcpy(must_calloc(size, 1), bytes, size), .size = (uint32_t)size};
+        (struct pump){.pending = memcpy(must_calloc(size, 1), bytes, size), .size = (uint32_t)size};
 }
 
 int relay_connect_error(const struct relay *relay)
@@ -215,4 +217,67 @@ bool relay_describe_backend(struct relay *relay, struct relay_backend_end *end)
     end->ack = queue_sequence(fd, TCP_RECV_QUEUE);
     socket_set(fd, IPPROTO_TCP, TCP_REPAIR, TCP_REPAIR_OFF_NO_WP);
     return true;
+}
+
+uint16_t relay_longest_answer(const struct relay *relay)
+{
+    return relay->longest_answer;
+}
+
+void relay_report_changes(struct relay *relay)
+{
+    relay->reports_changes = true;
+}
+
+/* A send buffer holds megabytes, which a slow reader may take minutes to empty. */
+static uint64_t last_delivery(struct relay_end *end, uint64_t now)
+{
+    struct tcp_info info = relay_end_info(end);
+
+    if (info.tcpi_state)
+        return info.tcpi_retransmits ? 0 : now - MIN(now, info.tcpi_last_data_sent);
+
+    int before = end->last_queued;
+
+    end->last_queued = relay_end_queued(end, SIOCOUTQ);
+    return end->last_queued && end->last_queued != before ? now : 0;
+}
+
+void relay_note_progress(struct relay *relay)
+{
+    uint64_t now = *relay->relays->now;
+    uint64_t to_client = last_delivery(&relay->client, now);
+    uint64_t to_backend = last_delivery(&relay->backend, now);
+    uint64_t active = relay->active;
+
+    if (MAX(to_client, to_backend) > active)
+        atomic_compare_exchange_strong(&relay->active, &active, MAX(to_client, to_backend));
+}
+
+enum relay_side relay_closed_side(const struct relay *relay)
+{
+    if (relay->backend_closed == relay->client_closed)
+        return RELAY_NEITHER;
+    return relay->backend_closed ? RELAY_BACKEND : RELAY_CLIENT;
+}
+
+bool relay_is_acknowledged(const struct relay *relay)
+{
+    return !relay_end_queued(&relay->client, SIOCOUTQ) &&
+           !relay_end_queued(&relay->backend, SIOCOUTQ);
+}
+
+/* Not TCP_USER_TIMEOUT, which also cuts off a live peer that keeps its window shut. */
+static uint32_t silence_of(const struct relay_end *end)
+{
+    struct tcp_info info = relay_end_info(end);
+
+    if (MAX(info.tcpi_retransmits, info.tcpi_probes) < UNANSWERED_LEAST)
+        return 0;
+    return MIN(info.tcpi_last_ack_recv, info.tcpi_last_data_recv);
+}
+
+struct relay_silence relay_silence(const struct relay *relay)
+{
+    return (struct relay_silence){silence_of(&relay->client), silence_of(&relay->backend)};
 }

@@ -1,7 +1,7 @@
 /*
  * The relay lane: a client's socket, watched while it waits, and then joined to a backend's. Every
  * socket lingers for zero seconds, so whatever closes it early, even SIGKILL, sends a reset.
- * Calls and news are all on the scheduler's thread, whichever thread moves the bytes.
+ * All calls and callbacks are on the main thread, whichever thread moves the bytes.
  */
 #pragma once
 
@@ -17,7 +17,7 @@ static inline uint64_t probe_interval(uint64_t probe_after)
     return probe_after / (PROBES_MAX + 1);
 }
 
-/* The whole silence. */
+/* How long a peer may be silent in all. */
 static inline uint64_t vanish_time(uint64_t probe_after)
 {
     return probe_after + PROBES_MAX * probe_interval(probe_after);
@@ -28,8 +28,8 @@ enum relay_event {
     RELAY_CONNECTED,
     RELAY_CONNECT_FAILED, /* the client is a waiter again */
     RELAY_FLUSHING,       /* one end is reset, and its last bytes are still on their way */
-    RELAY_CHANGED,        /* the backend has closed, or was slow to answer; see relay_want_news() */
-    RELAY_ABSORBED,       /* see relay_absorb() */
+    RELAY_CHANGED,  /* the backend has closed, or was slow to answer; see relay_report_changes() */
+    RELAY_ABSORBED, /* see relay_absorb() */
     RELAY_FINISHED,
     RELAY_CLIENT_RESET,
     RELAY_BACKEND_RESET,
@@ -39,7 +39,7 @@ struct relay;
 
 struct relays {
     int epoll_fd;
-    void (*tell)(void *owner, enum relay_event news);
+    void (*tell)(void *owner, enum relay_event event);
     const uint64_t *now;
     unsigned count;
     int latest_events;      /* how many relays_run() last found */
@@ -68,8 +68,8 @@ void relay_close(struct relay *relay);
 
 /* Whether a waiter has reset, or closed without sending, or with `any_close`, closed at all. */
 bool relay_client_left(const struct relay *relay, bool any_close);
-/* While this is on, a waiter stirs whenever it sends. */
-void relay_expect_header(struct relay *relay, bool greeting);
+/* While this is on, RELAY_WAITER_READABLE comes whenever the waiter sends. */
+void relay_expect_header(struct relay *relay, bool expect);
 /* Copies what the waiter has sent. `*ended`: it will send no more. */
 size_t relay_peek(const struct relay *relay, char *bytes, size_t size, bool *ended);
 void relay_skip(struct relay *relay, size_t size);
@@ -90,9 +90,9 @@ struct relay_traffic {
 };
 
 struct relay_traffic relay_traffic(const struct relay *relay);
-/* As answers.h has it. */
+/* In the encoding of penstock/answers.h. */
 uint16_t relay_longest_answer(const struct relay *relay);
-/* Turns RELAY_CHANGED on. Short connections are spared it. */
+/* Turns RELAY_CHANGED on. It is off at first, so that short connections do not pay for it. */
 void relay_report_changes(struct relay *relay);
 /* Counts bytes that have left the sockets' own buffers as activity too. */
 void relay_note_progress(struct relay *relay);
@@ -121,13 +121,13 @@ void relay_spare_client(const struct relay *relay);
 /*
  * If the client's whole stream and its FIN have been read and the backend is still open, resets
  * the client and returns true. The backend's output is then dropped, up to `most` bytes, and the
- * only news is RELAY_ABSORBED.
+ * only event is RELAY_ABSORBED.
  */
 bool relay_absorb(struct relay *relay, uint64_t most);
 bool relay_backend_has_ended(const struct relay *relay);
 
 bool relay_is_flushing(const struct relay *relay);
-/* After RELAY_FLUSHING: tells the ending if the bytes have gone by now, or if `give_up`. */
+/* After RELAY_FLUSHING: reports the reset if the bytes have gone by now, or if `give_up`. */
 void relay_check_flushed(struct relay *relay, bool give_up);
 
 /* The numbers that a reset of the backend's connection carries. */

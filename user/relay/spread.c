@@ -3,33 +3,33 @@
 #include <limits.h>
 #include <sys/param.h>
 
-/* So few gain nothing from a second thread that would pay for the move. */
+/* With so few, a second thread does not repay the cost of moving a relay. */
 #define FEW_RELAYS 4
-/* With SpreadAbove 0%, which would have them trade relays over nothing. */
+/* The workers' threshold with SpreadAbove 0%, or idle ones would keep trading relays. */
 #define WORKERS_LEVEL_ABOVE 50
-#define CALM_MS 1000
+#define LIGHT_MS 1000
 #define MORE_THAN_ANY_LOAD 1000
 
-static unsigned home_percent(const struct workers *workers, uint64_t now)
+static unsigned main_percent(const struct workers *workers, uint64_t now)
 {
-    return workers->spread_above ? load_percent(&workers->home.load, now) : MORE_THAN_ANY_LOAD;
+    return workers->spread_above ? load_percent(&workers->main_loop.load, now) : MORE_THAN_ANY_LOAD;
 }
 
 static unsigned lightest_percent(const struct workers *workers, uint64_t now)
 {
     unsigned count = workers->count;
-    unsigned lightest = count < workers->most ? 0 : home_percent(workers, now);
+    unsigned lightest = count < workers->most ? 0 : main_percent(workers, now);
 
     for (unsigned i = 0; i < count; i++)
-        lightest = MIN(lightest, load_percent(&workers->at[i]->carrier.load, now));
+        lightest = MIN(lightest, load_percent(&workers->at[i]->loop.load, now));
     return lightest;
 }
 
 /* Workers that have room take turns. Another is started only when none has. */
 struct worker *spread_choose(struct workers *workers)
 {
-    uint64_t now = workers->home.now;
-    unsigned lightest = home_percent(workers, now);
+    uint64_t now = workers->main_loop.now;
+    unsigned lightest = main_percent(workers, now);
     unsigned count = workers->count;
     struct worker *best = NULL;
 
@@ -37,7 +37,7 @@ struct worker *spread_choose(struct workers *workers)
         return NULL;
     for (unsigned i = 0; i < count; i++) {
         struct worker *worker = workers->at[workers->rotation++ % count];
-        unsigned percent = load_percent(&worker->carrier.load, now);
+        unsigned percent = load_percent(&worker->loop.load, now);
 
         if (percent < workers->spread_above)
             return worker;
@@ -50,52 +50,47 @@ struct worker *spread_choose(struct workers *workers)
     return count < workers->most ? workers_start_one(workers) : best;
 }
 
-bool spread_gives_one_up(struct carrier *carrier)
+bool spread_gives_one_up(struct io_loop *loop)
 {
-    if (!carrier->surplus)
+    if (!loop->surplus)
         return false;
-    carrier->surplus--;
-    carrier->given_up++;
+    loop->surplus--;
+    loop->given_up++;
     return true;
 }
 
-bool spread_home_offers(struct relays *relays, bool just_joined)
+bool spread_main_offers(struct relays *relays, bool just_joined)
 {
     struct workers *workers = relays->workers;
 
     return workers->most &&
            (!workers->spread_above || (just_joined && relays->count > FEW_RELAYS) ||
-            spread_gives_one_up(&workers->home));
+            spread_gives_one_up(&workers->main_loop));
 }
 
-static void review(const struct workers *workers, struct carrier *carrier)
+void spread_review(const struct workers *workers, struct io_loop *loop)
 {
     unsigned threshold = workers->spread_above ? workers->spread_above : WORKERS_LEVEL_ABOVE;
-    unsigned percent = carrier->load.percent;
-    unsigned active = carrier->load.active_before;
+    unsigned percent = loop->load.percent;
+    unsigned active = loop->load.active_before;
 
-    /* A load that was partly of relays now gone says little. */
-    if (carrier->given_up * 4 > active || percent < threshold)
-        carrier->surplus = 0;
+    /* The load is out of date if it includes many relays that have since been given up. */
+    if (loop->given_up * 4 > active || percent < threshold)
+        loop->surplus = 0;
     else
-        carrier->surplus = load_surplus(active, percent, lightest_percent(workers, carrier->now));
-    carrier->given_up = 0;
-}
-
-void spread_review_home(struct workers *workers)
-{
-    review(workers, &workers->home);
+        loop->surplus = load_surplus(active, percent, lightest_percent(workers, loop->now));
+    loop->given_up = 0;
 }
 
 void spread_review_worker(struct worker *worker)
 {
     const struct workers *workers = worker->workers;
-    struct carrier *carrier = &worker->carrier;
+    struct io_loop *loop = &worker->loop;
 
-    review(workers, carrier);
-    /* With a wide margin, so that the home does not give them out again at once. */
-    if ((carrier->load.percent + home_percent(workers, carrier->now)) * 2 >= workers->spread_above)
-        worker->calm_since = carrier->now;
-    else if (carrier->now >= worker->calm_since + CALM_MS)
-        carrier->surplus = UINT_MAX;
+    spread_review(workers, loop);
+    /* Relays go back only with a wide margin, or the main thread would give them out again. */
+    if ((loop->load.percent + main_percent(workers, loop->now)) * 2 >= workers->spread_above)
+        worker->light_since = loop->now;
+    else if (loop->now >= worker->light_since + LIGHT_MS)
+        loop->surplus = UINT_MAX;
 }

@@ -11,7 +11,7 @@ enum relay_stage {
     STAGE_CONNECTING,
     STAGE_JOINED,
     STAGE_FLUSHING,
-    STAGE_GREETING,
+    STAGE_PROXY_HEADER,
     STAGE_ABSORBING,
 };
 
@@ -20,7 +20,7 @@ struct relay_end {
     struct pump outflow; /* what this end sends */
     struct relay *relay;
     int last_queued; /* for a Unix socket, at the last relay_note_progress() */
-    uint32_t seat;   /* with the carrier that watches it, or 0 */
+    uint32_t watch;  /* its index in the I/O loop that watches it, or 0 */
 };
 
 /* workers.h says which thread may touch what. */
@@ -29,18 +29,18 @@ struct relay {
     struct relay_end backend;
     struct relays *relays;
     void *owner;
-    struct worker *worker; /* NULL while it is at home */
-    struct relay **queue;  /* the one that it lies in between two threads, or NULL */
+    struct worker *worker; /* NULL while the main thread has it */
+    struct relay **queue;  /* the one that it is in between two threads, or NULL */
     struct relay *prev, *next;
-    uint64_t last_window;  /* in which its carrier counted it as active */
+    uint64_t last_window;  /* in which its I/O loop counted it as active */
     uint64_t absorb_until; /* the backend's `bytes` */
     _Atomic uint64_t active;
     _Atomic uint16_t longest_answer; /* see answers.h */
     atomic_bool client_spoke_last;
     atomic_bool client_closed; /* and its FIN has been passed on */
     atomic_bool backend_closed;
-    atomic_bool has_news;
-    atomic_bool wants_news;
+    atomic_bool changed;
+    atomic_bool reports_changes;
     bool holds_acks; /* to the backend, until it has the first bytes and has answered */
     bool finished;
     enum relay_stage stage;
@@ -54,10 +54,10 @@ static inline bool relay_is_broken(const struct relay *relay)
     return relay->client.socket.broken || relay->backend.socket.broken;
 }
 
-/* Whether its owner is to be told RELAY_CHANGED. */
-static inline bool relay_has_news(const struct relay *relay)
+/* Whether RELAY_CHANGED is due. */
+static inline bool relay_has_change(const struct relay *relay)
 {
-    return relay->has_news && relay->wants_news;
+    return relay->changed && relay->reports_changes;
 }
 
 /* Zero for a Unix socket. */

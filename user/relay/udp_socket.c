@@ -4,32 +4,23 @@
 #include <unistd.h>
 
 #include "base/socket.h"
+#include "relay/listener.h"
 
 #define BUFFER_BYTES (4 << 20)
 
-static int open_bound(const struct endpoint *endpoint, bool shared)
+static int open_bound(const struct endpoint *endpoint, bool reuse_port)
 {
-    union socket_address address;
-    socklen_t size = endpoint_to_socket(endpoint, &address);
-    bool ipv6 = address.any.sa_family == AF_INET6;
-    int fd = socket(address.any.sa_family, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    int family = address_family(&endpoint->address);
+    int fd = socket(family, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
 
-    if (fd < 0)
-        return -errno;
-    if (socket_set(fd, IPPROTO_IP, IP_FREEBIND, 1) ||
-        (ipv6 && socket_set(fd, IPPROTO_IPV6, IPV6_V6ONLY, 1)) ||
-        (ipv6 && socket_set(fd, IPPROTO_IPV6, IPV6_RECVFRAGSIZE, 1)) ||
-        socket_set(fd, ipv6 ? IPPROTO_IPV6 : IPPROTO_IP, ipv6 ? IPV6_RECVPKTINFO : IP_PKTINFO, 1) ||
-        socket_set(fd, SOL_SOCKET, SO_REUSEPORT, shared) || bind(fd, &address.any, size)) {
-        int error = -errno;
-
-        close(fd);
-        return error;
-    }
-    return fd;
+    if (fd < 0 || (family == AF_INET ? socket_set(fd, IPPROTO_IP, IP_PKTINFO, 1)
+                                     : socket_set(fd, IPPROTO_IPV6, IPV6_RECVPKTINFO, 1) ||
+                                           socket_set(fd, IPPROTO_IPV6, IPV6_RECVFRAGSIZE, 1)))
+        return close_on_error(fd);
+    return listener_bind_socket(fd, endpoint, reuse_port);
 }
 
-/* The gate needs SO_REUSEPORT from before the bind, which would hide a clash. */
+/* The gate needs SO_REUSEPORT, which hides a clash, so a first bind without it checks for one. */
 int udp_bind(const struct endpoint *endpoint, bool beside)
 {
     int fd = open_bound(endpoint, beside);
@@ -43,22 +34,22 @@ int udp_bind(const struct endpoint *endpoint, bool beside)
     return fd;
 }
 
-static void aim(struct inbox *inbox, int index, size_t size)
+static void prepare_message(struct inbox *inbox, int index, size_t size)
 {
-    inbox->about[index].part = (struct iovec){inbox->data[index], size};
+    inbox->metadata[index].part = (struct iovec){inbox->data[index], size};
     inbox->messages[index].msg_hdr =
-        (struct msghdr){.msg_name = &inbox->about[index].sender,
-                        .msg_namelen = sizeof(inbox->about[index].sender),
-                        .msg_iov = &inbox->about[index].part,
+        (struct msghdr){.msg_name = &inbox->metadata[index].sender,
+                        .msg_namelen = sizeof(inbox->metadata[index].sender),
+                        .msg_iov = &inbox->metadata[index].part,
                         .msg_iovlen = 1,
-                        .msg_control = inbox->about[index].control,
-                        .msg_controllen = sizeof(inbox->about[index].control)};
+                        .msg_control = inbox->metadata[index].control,
+                        .msg_controllen = sizeof(inbox->metadata[index].control)};
 }
 
 int udp_receive(int fd, struct inbox *inbox)
 {
     for (int i = 0; i < INBOX_SIZE; i++)
-        aim(inbox, i, DATAGRAM_MAX);
+        prepare_message(inbox, i, DATAGRAM_MAX);
 
     int count = recvmmsg(fd, inbox->messages, INBOX_SIZE, 0, NULL);
 
@@ -79,7 +70,7 @@ struct datagram udp_datagram(const struct inbox *inbox, int index)
 bool udp_sender(const struct inbox *inbox, int index, __be16 local_port, struct tuple *client,
                 uint32_t *scope)
 {
-    const union socket_address *sender = &inbox->about[index].sender;
+    const union socket_address *sender = &inbox->metadata[index].sender;
     const struct cmsghdr *control = CMSG_FIRSTHDR(&inbox->messages[index].msg_hdr);
     struct endpoint remote = endpoint_from_socket(sender);
     union {
@@ -127,8 +118,8 @@ void udp_answer(int fd, const struct tuple *client, uint32_t scope, struct inbox
     for (int i = 0; i < count; i++) {
         struct msghdr *message = &inbox->messages[i].msg_hdr;
 
-        aim(inbox, i, inbox->messages[i].msg_len);
-        message->msg_namelen = endpoint_to_socket(&remote, &inbox->about[i].sender);
+        prepare_message(inbox, i, inbox->messages[i].msg_len);
+        message->msg_namelen = endpoint_to_socket(&remote, &inbox->metadata[i].sender);
         set_source(message, &client->local, scope);
     }
     socket_send_all(fd, inbox->messages, (unsigned)count);

@@ -7,7 +7,7 @@
 
 #define INBOX_SIZE 32
 
-/* Room for one read. A page of it is memory only once a datagram has reached that far. */
+/* Buffers for one recvmmsg(). A page becomes resident only once a datagram has reached it. */
 struct inbox {
     struct mmsghdr messages[INBOX_SIZE];
     struct {
@@ -15,7 +15,7 @@ struct inbox {
         union socket_address sender;
         alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(struct in6_pktinfo)) +
                                              CMSG_SPACE(sizeof(int))];
-    } about[INBOX_SIZE];
+    } metadata[INBOX_SIZE];
     unsigned char data[INBOX_SIZE][DATAGRAM_MAX];
 };
 
@@ -25,7 +25,7 @@ struct datagram {
     uint32_t fragment_size; /* of the largest IPv6 packet, if it came in several; else 0 */
 };
 
-/* Fails if any socket has the port, unless it may stand `beside` one. Returns it, or -errno. */
+/* Returns the socket, or -errno. Only with `beside` may another socket have the port already. */
 int udp_bind(const struct endpoint *endpoint, bool beside);
 /* Returns how many datagrams it has read, or -errno. */
 int udp_receive(int fd, struct inbox *inbox);
@@ -33,5 +33,5 @@ struct datagram udp_datagram(const struct inbox *inbox, int index);
 /* False if the datagram cannot be answered, as one to a broadcast address. */
 bool udp_sender(const struct inbox *inbox, int index, __be16 local_port, struct tuple *client,
                 uint32_t *scope);
-/* Sends the first `count` of the inbox from the address that the client used. */
+/* Sends the first `count` of the batch from the address that the client used. */
 void udp_answer(int fd, const struct tuple *client, uint32_t scope, struct inbox *inbox, int count);

@@ -16,7 +16,7 @@ static void lock_worker(struct worker *worker)
     pthread_mutex_unlock(&worker->turnstile);
 }
 
-/* Either queue may be NULL. The caller holds `post`. */
+/* Either queue may be NULL. The caller holds `queue_lock`. */
 static void requeue(struct relay *relay, struct relay **queue)
 {
     if (relay->queue)
@@ -27,78 +27,76 @@ static void requeue(struct relay *relay, struct relay **queue)
 }
 
 /* Returns true if the queue was empty: otherwise its reader has been woken, or is about to be. */
-static bool post(struct workers *workers, struct relay *relay, struct relay **queue)
+static bool enqueue(struct workers *workers, struct relay *relay, struct relay **queue)
 {
-    pthread_mutex_lock(&workers->post);
+    pthread_mutex_lock(&workers->queue_lock);
 
     bool was_empty = queue && !*queue;
 
     requeue(relay, queue);
-    pthread_mutex_unlock(&workers->post);
+    pthread_mutex_unlock(&workers->queue_lock);
     return was_empty;
 }
 
-static struct relay *fetch(struct workers *workers, struct relay *const *queue)
+static struct relay *dequeue(struct workers *workers, struct relay *const *queue)
 {
-    pthread_mutex_lock(&workers->post);
+    pthread_mutex_lock(&workers->queue_lock);
 
     struct relay *relay = *queue;
 
     if (relay)
         requeue(relay, NULL);
-    pthread_mutex_unlock(&workers->post);
+    pthread_mutex_unlock(&workers->queue_lock);
     return relay;
 }
 
 static void give_back(struct worker *worker, struct relay *relay)
 {
-    carrier_release(&worker->carrier, relay);
-    worker->owes_home_a_ring |= post(worker->workers, relay, &worker->workers->returned);
+    io_loop_release(&worker->loop, relay);
+    worker->must_wake_main |= enqueue(worker->workers, relay, &worker->workers->returned);
 }
 
 static bool take_one(struct worker *worker)
 {
     lock_worker(worker);
 
-    struct relay *relay = fetch(worker->workers, &worker->inbox);
+    struct relay *relay = dequeue(worker->workers, &worker->incoming);
 
-    if (relay && !carrier_take(&worker->carrier, relay))
+    if (relay && !io_loop_take(&worker->loop, relay))
         give_back(worker, relay);
     pthread_mutex_unlock(&worker->lock);
     return relay;
 }
 
-static void carry(struct worker *worker, const struct epoll_event *event)
+static void handle_event(struct worker *worker, const struct epoll_event *event)
 {
-    struct carrier *carrier = &worker->carrier;
-    struct relay_end *end = carrier_end_of(carrier, event);
+    struct io_loop *loop = &worker->loop;
+    struct relay_end *end = io_loop_end_of(loop, event);
 
     if (!end)
         return;
-    pump_end_note_events(&end->socket, event->events, carrier->supplies);
-    carrier_move_bytes(carrier, end->relay);
-    if (end->relay->finished || relay_is_broken(end->relay) || relay_has_news(end->relay) ||
-        spread_gives_one_up(carrier))
+    pump_end_note_events(&end->socket, event->events, loop->supplies);
+    io_loop_move_bytes(loop, end->relay);
+    if (end->relay->finished || relay_is_broken(end->relay) || relay_has_change(end->relay) ||
+        spread_gives_one_up(loop))
         give_back(worker, end->relay);
 }
 
 static void work_one_turn(struct worker *worker)
 {
-    struct carrier *carrier = &worker->carrier;
+    struct io_loop *loop = &worker->loop;
     struct epoll_event events[EVENTS_PER_TURN];
-    int count = epoll_wait(carrier->epoll_fd, events, EVENTS_PER_TURN, -1);
+    int count = io_loop_wait(loop, events, -1);
 
-    carrier->now = load_begin_turn(&carrier->load);
-    carrier->supplies->turn++;
     for (int i = 0; i < count; i++) {
         lock_worker(worker);
-        carry(worker, &events[i]);
+        handle_event(worker, &events[i]);
         pthread_mutex_unlock(&worker->lock);
     }
-    if (worker->owes_home_a_ring)
-        eventfd_write(worker->workers->home_bell, 1);
-    worker->owes_home_a_ring = false;
-    if (load_end_turn(&carrier->load))
+    if (worker->must_wake_main)
+        eventfd_write(worker->workers->main_wake_fd, 1);
+    worker->must_wake_main = false;
+    if (load_end_turn(&loop->load))
         spread_review_worker(worker);
 }
 
@@ -117,21 +115,21 @@ static void *work(void *argument)
 
 static void free_worker(struct worker *worker)
 {
-    close_indirect(&worker->bell);
-    carrier_close(&worker->carrier);
+    close_indirect(&worker->wake_fd);
+    io_loop_close(&worker->loop);
     free(worker);
 }
 
 static int start(struct worker *worker)
 {
     struct workers *workers = worker->workers;
-    int error = carrier_open(&worker->carrier, &worker->supplies);
+    int error = io_loop_open(&worker->loop, &worker->supplies);
 
-    worker->bell = error ? error : carrier_open_bell(&worker->carrier);
-    if (workers->home_bell < 0)
-        workers->home_bell = carrier_open_bell(&workers->home);
-    if (worker->bell < 0 || workers->home_bell < 0)
-        return worker->bell < 0 ? worker->bell : workers->home_bell;
+    worker->wake_fd = error ? error : io_loop_open_eventfd(&worker->loop);
+    if (workers->main_wake_fd < 0)
+        workers->main_wake_fd = io_loop_open_eventfd(&workers->main_loop);
+    if (worker->wake_fd < 0 || workers->main_wake_fd < 0)
+        return worker->wake_fd < 0 ? worker->wake_fd : workers->main_wake_fd;
     return -pthread_create(&worker->thread, NULL, work, worker);
 }
 
@@ -140,8 +138,8 @@ struct worker *workers_start_one(struct workers *workers)
     struct worker *worker = must_calloc(1, sizeof(*worker));
 
     worker->workers = workers;
-    worker->supplies.pipes_left = workers->home.supplies->pipes_left;
-    worker->calm_since = workers->home.now;
+    worker->supplies.pipes_left = workers->main_loop.supplies->pipes_left;
+    worker->light_since = workers->main_loop.now;
     pthread_mutex_init(&worker->lock, NULL);
     pthread_mutex_init(&worker->turnstile, NULL);
 
@@ -158,20 +156,22 @@ struct worker *workers_start_one(struct workers *workers)
     return worker;
 }
 
-void workers_stop(struct workers *workers)
+void relays_stop_threads(struct relays *relays)
 {
+    struct workers *workers = relays->workers;
+
     workers->stopping = true;
     for (unsigned i = 0; i < workers->count; i++) {
-        eventfd_write(workers->at[i]->bell, 1);
+        eventfd_write(workers->at[i]->wake_fd, 1);
         pthread_join(workers->at[i]->thread, NULL);
     }
     for (unsigned i = 0; i < workers->count; i++)
         free_worker(workers->at[i]);
     free(workers->at);
-    close_indirect(&workers->home_bell);
+    close_indirect(&workers->main_wake_fd);
     workers->at = NULL;
     workers->count = workers->most = 0;
-    workers->home_bell = -1;
+    workers->main_wake_fd = -1;
 }
 
 void workers_give(struct worker *worker, struct relay *relay)
@@ -179,19 +179,19 @@ void workers_give(struct worker *worker, struct relay *relay)
     relay->worker = worker;
     worker->relay_count++;
     worker->workers->relay_count++;
-    worker->is_owed_a_ring |= post(worker->workers, relay, &worker->inbox);
+    worker->needs_waking |= enqueue(worker->workers, relay, &worker->incoming);
 }
 
-void workers_ring(struct workers *workers)
+void workers_wake(struct workers *workers)
 {
     for (unsigned i = 0; i < workers->count; i++) {
-        if (workers->at[i]->is_owed_a_ring)
-            eventfd_write(workers->at[i]->bell, 1);
-        workers->at[i]->is_owed_a_ring = false;
+        if (workers->at[i]->needs_waking)
+            eventfd_write(workers->at[i]->wake_fd, 1);
+        workers->at[i]->needs_waking = false;
     }
 }
 
-static void note_return(struct relay *relay)
+static void count_return(struct relay *relay)
 {
     relay->worker->relay_count--;
     relay->worker->workers->relay_count--;
@@ -200,10 +200,10 @@ static void note_return(struct relay *relay)
 
 struct relay *workers_collect(struct workers *workers)
 {
-    struct relay *relay = workers->relay_count ? fetch(workers, &workers->returned) : NULL;
+    struct relay *relay = workers->relay_count ? dequeue(workers, &workers->returned) : NULL;
 
     if (relay)
-        note_return(relay);
+        count_return(relay);
     return relay;
 }
 
@@ -213,9 +213,9 @@ static bool withdraw(struct relay *relay, struct relay **queue)
 
     lock_worker(worker);
     if (!relay->queue)
-        carrier_release(&worker->carrier, relay);
+        io_loop_release(&worker->loop, relay);
 
-    bool was_empty = post(worker->workers, relay, queue);
+    bool was_empty = enqueue(worker->workers, relay, queue);
 
     pthread_mutex_unlock(&worker->lock);
     return was_empty;
@@ -226,7 +226,7 @@ void workers_recall(struct relay *relay)
     struct workers *workers = relay->relays->workers;
 
     if (relay->worker && withdraw(relay, &workers->returned))
-        eventfd_write(workers->home_bell, 1);
+        eventfd_write(workers->main_wake_fd, 1);
 }
 
 void workers_remove(struct relay *relay)
@@ -234,13 +234,13 @@ void workers_remove(struct relay *relay)
     if (!relay->worker)
         return;
     withdraw(relay, NULL);
-    note_return(relay);
+    count_return(relay);
 }
 
-void workers_bring_home(struct relay *relay)
+void workers_take_back(struct relay *relay)
 {
     if (!relay->worker)
         return;
     workers_remove(relay);
-    carrier_take(&relay->relays->workers->home, relay);
+    io_loop_take(&relay->relays->workers->main_loop, relay);
 }

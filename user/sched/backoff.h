@@ -1,4 +1,4 @@
-/* Keeps the daemon from a way of waiting that did not pay, for longer each time. */
+/* Exponential back-off from a wait mode, or a CPU, that did not pay. */
 #pragma once
 
 #include <stdint.h>
@@ -12,8 +12,8 @@ struct backoff {
     uint32_t length;
 };
 
-static inline void backoff_extend(struct backoff *bar, uint64_t now)
+static inline void backoff_extend(struct backoff *backoff, uint64_t now)
 {
-    bar->length = MIN(MAX(bar->length * 2, BACKOFF_MS_LEAST), BACKOFF_MS_MOST);
-    bar->until = now + bar->length;
+    backoff->length = MIN(MAX(backoff->length * 2, BACKOFF_MS_LEAST), BACKOFF_MS_MOST);
+    backoff->until = now + backoff->length;
 }

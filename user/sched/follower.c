@@ -20,10 +20,10 @@ static void judge(struct follower *follower, uint32_t waited_ns, uint64_t now)
 {
     follower->saved_ns = MIN(follower->saved_ns + follower->usual_ns - waited_ns, SAVED_NS_MOST);
     if (++follower->followed >= SYNS_TO_PROVE && follower->saved_ns == SAVED_NS_MOST)
-        follower->bar.length = 0;
+        follower->backoff.length = 0;
     if (follower->saved_ns >= 0)
         return;
-    backoff_extend(&follower->bar, now);
+    backoff_extend(&follower->backoff, now);
     follower_stop(follower);
 }
 
@@ -45,7 +45,7 @@ void follower_note(struct follower *follower, struct follower_syn syn, uint64_t 
         follower->score -= PENALTY;
     else
         follower_stop(follower);
-    if (follower->following || follower->score < SCORE_TO_FOLLOW || now < follower->bar.until)
+    if (follower->following || follower->score < SCORE_TO_FOLLOW || now < follower->backoff.until)
         return;
     follower->following = true;
     follower->followed = 0;

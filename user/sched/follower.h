@@ -18,7 +18,7 @@ struct follower {
     int64_t usual_ns;  /* that a SYN waits when the kernel places the daemon */
     int64_t saved_ns;
     uint64_t until; /* unless another SYN comes */
-    struct backoff bar;
+    struct backoff backoff;
 };
 
 struct follower_syn {

@@ -29,7 +29,7 @@ static uint64_t share_of(const struct sched_backend *backend)
     return MAX((uint64_t)backend->terms.weight * backend->terms.percent, 1);
 }
 
-static uint64_t rank_of(const struct sched_backend *backend)
+static uint64_t heap_key_of(const struct sched_backend *backend)
 {
     if (backend->group->balance == BALANCE_ROUND_ROBIN)
         return 0;
@@ -51,35 +51,36 @@ static uint32_t room_of(const struct sched_backend *backend)
     return terms->out ? 0 : terms->limit - MIN(terms->limit, backend->running);
 }
 
-/* Every change to a backend goes between tally(-1) and tally(+1), which keep its group true. */
-static void tally(struct sched_backend *backend, int sign)
+/* Every change to a backend goes between account(-1) and account(+1), which keep its group's sums
+ * right. */
+static void account(struct sched_backend *backend, int sign)
 {
     const struct sched_terms *terms = &backend->terms;
     struct sched_group *group = backend->group;
     struct sched_tier *tier = &group->tiers[terms->tier];
-    bool withheld = terms->paused && !group->gives_paused;
+    bool withheld = terms->paused && !group->ignores_pauses;
     uint32_t free_slots = withheld || backend->backoff_until ? 0 : room_of(backend);
 
     if (!terms->out && terms->limit) {
         group->usable += sign;
-        tier->awake += backend->backoff_until ? 0 : sign;
+        tier->eligible += backend->backoff_until ? 0 : sign;
         tier->healthy += backend->failing ? 0 : sign;
         group->slots += terms->tier == TIER_BACKUP ? 0 : (int64_t)sign * terms->limit;
     }
-    tier->sound += terms->out || (backend->failing && !terms->has_check) ? 0 : sign;
+    tier->up += terms->out || (backend->failing && !terms->has_check) ? 0 : sign;
     tier->free_slots += (int64_t)sign * free_slots;
     tier->paused_slots += withheld ? (int64_t)sign * room_of(backend) : 0;
     if (sign > 0 && free_slots)
-        heap_put(&tier->available, &backend->node, rank_of(backend));
+        heap_put(&tier->available, &backend->node, heap_key_of(backend));
     else if (sign > 0)
         heap_remove(&tier->available, &backend->node);
 }
 
-static void count_open_ranks(struct sched_group *group)
+static void count_open_tiers(struct sched_group *group)
 {
-    group->awake = group->healthy = 0;
+    group->eligible = group->healthy = 0;
     for (int tier = 0; tier < TIER_COUNT && group_is_open(group, tier, true); tier++) {
-        group->awake += group->tiers[tier].awake;
+        group->eligible += group->tiers[tier].eligible;
         group->healthy += group->tiers[tier].healthy;
     }
 }
@@ -128,58 +129,58 @@ void group_set_terms(struct sched_backend *backend, struct sched_terms terms)
 {
     if (terms.weight != backend->terms.weight)
         hash_ring_forget(backend->group);
-    tally(backend, -1);
+    account(backend, -1);
     heap_remove(&backend->group->tiers[backend->terms.tier].available, &backend->node);
     backend->terms = terms;
-    tally(backend, +1);
-    count_open_ranks(backend->group);
+    account(backend, +1);
+    count_open_tiers(backend->group);
 }
 
 void group_set_failing(struct sched_backend *backend, bool failing)
 {
-    tally(backend, -1);
+    account(backend, -1);
     backend->failing = failing;
-    tally(backend, +1);
-    count_open_ranks(backend->group);
+    account(backend, +1);
+    count_open_tiers(backend->group);
 }
 
 void group_set_backoff(struct sched_backend *backend, uint64_t until)
 {
     struct sched_group *group = backend->group;
 
-    tally(backend, -1);
+    account(backend, -1);
     if (backend->backoff_until)
-        DL_DELETE2(group->resting, backend, prev_resting, next_resting);
+        DL_DELETE2(group->in_backoff, backend, prev_backoff, next_backoff);
     backend->backoff_until = until;
     if (until)
-        DL_APPEND2(group->resting, backend, prev_resting, next_resting);
-    tally(backend, +1);
-    count_open_ranks(backend->group);
+        DL_APPEND2(group->in_backoff, backend, prev_backoff, next_backoff);
+    account(backend, +1);
+    count_open_tiers(backend->group);
 }
 
 void group_end_backoffs(struct sched_group *group, uint64_t now)
 {
-    while (group->resting && (group->resting->backoff_until <= now || !group->awake))
-        group_set_backoff(group->resting, 0);
+    while (group->in_backoff && (group->in_backoff->backoff_until <= now || !group->eligible))
+        group_set_backoff(group->in_backoff, 0);
 }
 
 void group_add_running(struct sched_backend *backend, int change)
 {
     if (!backend)
         return;
-    tally(backend, -1);
+    account(backend, -1);
     backend->running += change;
     backend->group->running += change;
-    tally(backend, +1);
+    account(backend, +1);
 }
 
 bool group_is_open(const struct sched_group *group, enum tier tier, bool may_spill)
 {
-    bool primaries_gone = !group->tiers[TIER_PRIMARY].sound;
+    bool primaries_gone = !group->tiers[TIER_PRIMARY].up;
 
     if (tier == TIER_SPILL)
         return may_spill || primaries_gone;
-    return tier == TIER_PRIMARY || (primaries_gone && !group->tiers[TIER_SPILL].sound);
+    return tier == TIER_PRIMARY || (primaries_gone && !group->tiers[TIER_SPILL].up);
 }
 
 static uint64_t count_slots(const struct sched_group *group, bool may_spill, bool after_pauses)

@@ -1,9 +1,9 @@
 /*
  * The directors of a service, or its sorters, and the choice among them in O(log n).
  *
- * A backend that failed a connection is *failing* until one succeeds. It *rests* between trials,
- * out of the choice, unless that would leave no backend in the ranks that are open. A *paused* one
- * is expected back in a moment: its clients wait for it, and it keeps its rank.
+ * A backend that failed a connection is *failing* until one succeeds. Between trials it is in
+ * *back-off* and is not chosen, unless that would leave no backend in the open tiers. A *paused*
+ * one is expected back in a moment: its clients wait for it, and the next tier stays closed.
  */
 #pragma once
 
@@ -19,7 +19,7 @@
 enum tier {
     TIER_PRIMARY,
     TIER_SPILL,  /* when the primaries are full */
-    TIER_BACKUP, /* when no other is sound */
+    TIER_BACKUP, /* when no other is up */
     TIER_COUNT,
 };
 
@@ -31,7 +31,7 @@ struct sched_terms {
     uint32_t position;
     enum tier tier;
     bool out;       /* down, drained or removed */
-    bool has_check; /* it stays sound while it is failing, until that puts it out */
+    bool has_check; /* it counts as up while it is failing, until the check puts it out */
     bool paused;
 };
 
@@ -39,12 +39,12 @@ struct sched_backend {
     struct heap_node node; /* in its tier's `available` */
     struct sched_group *group;
     struct sched_backend *prev, *next;                 /* in the group's `members` */
-    struct sched_backend *prev_resting, *next_resting; /* in the group's `resting` */
+    struct sched_backend *prev_backoff, *next_backoff; /* in the group's `in_backoff` */
     struct sched_terms terms;
     uint64_t identity;      /* the same on every gateway, for hashing */
     uint64_t turn;          /* among equals, the lowest goes first */
     uint64_t last_pick;     /* and among equal turns */
-    uint64_t backoff_until; /* 0 while awake */
+    uint64_t backoff_until; /* 0 outside back-off */
     uint32_t running;
     bool failing;
 };
@@ -53,11 +53,11 @@ struct sched_tier {
     struct heap available;
     uint64_t free_slots;   /* of the available backends */
     uint64_t paused_slots; /* free, but for a pause */
-    uint32_t sound;        /* backends that keep the next rank closed */
+    uint32_t up;           /* backends that keep the next tier closed */
 
     /* These leave out backends that are out or have a limit of 0. */
-    uint32_t awake;
-    uint32_t healthy;
+    uint32_t eligible; /* not in back-off */
+    uint32_t healthy;  /* not failing */
 };
 
 struct ring_point {
@@ -68,7 +68,7 @@ struct ring_point {
 struct sched_group {
     struct sched_tier tiers[TIER_COUNT];
     struct sched_backend *members;
-    struct sched_backend *resting; /* longest first */
+    struct sched_backend *in_backoff; /* the first to end comes first */
     enum balance balance;
     uint32_t total_limit;
     uint32_t running;
@@ -77,9 +77,9 @@ struct sched_group {
     uint64_t picks;
     uint64_t patient_until; /* till then, a failing backend may only be restarting */
     uint32_t usable;        /* backends that are not out, and have a limit above 0 */
-    uint32_t awake;         /* of those, in the ranks that are open */
+    uint32_t eligible;      /* of those, as in `sched_tier`, summed over the open tiers */
     uint32_t healthy;
-    bool gives_paused; /* a slot is taken ahead of its use, so a pause does not withhold it */
+    bool ignores_pauses; /* a slot is taken ahead of its use, so a pause does not withhold it */
 
     struct ring_point *ring; /* made when first needed */
     size_t ring_size;
@@ -89,13 +89,13 @@ void group_init(struct sched_group *group);
 void group_free(struct sched_group *group);
 void group_set_balance(struct sched_group *group, enum balance balance);
 
-/* It begins as out. */
+/* The backend is `out` until its terms are set. */
 void group_add(struct sched_group *group, struct sched_backend *backend, uint64_t identity);
 /* It must have nothing running. */
 void group_remove(struct sched_backend *backend);
 void group_set_terms(struct sched_backend *backend, struct sched_terms terms);
 void group_set_failing(struct sched_backend *backend, bool failing);
-/* 0 wakes it. */
+/* 0 ends the back-off. */
 void group_set_backoff(struct sched_backend *backend, uint64_t until);
 void group_end_backoffs(struct sched_group *group, uint64_t now);
 

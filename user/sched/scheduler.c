@@ -9,7 +9,7 @@ void sched_init(struct sched_service *service)
     *service = (struct sched_service){.max_queue = UNLIMITED};
     group_init(&service->directors);
     group_init(&service->sorters);
-    service->sorters.gives_paused = true;
+    service->sorters.ignores_pauses = true;
     queue_init(&service->queue);
 }
 
@@ -122,8 +122,8 @@ struct sched_ticket *sched_next(struct sched_service *service, uint64_t now)
 uint64_t sched_next_change(const struct sched_service *service, uint64_t now)
 {
     const struct sched_ticket *first = queue_first(&service->queue);
-    const struct sched_backend *resting = service->directors.resting;
-    uint64_t when = first && resting ? resting->backoff_until : UINT64_MAX;
+    const struct sched_backend *in_backoff = service->directors.in_backoff;
+    uint64_t when = first && in_backoff ? in_backoff->backoff_until : UINT64_MAX;
 
     if (first && first->arrived + service->spill_after > now)
         when = MIN(when, first->arrived + service->spill_after);

@@ -56,7 +56,7 @@ void sched_release(struct sched_service *service, struct sched_ticket *ticket);
 
 /* A running ticket could not connect, through no backend's fault, and waits in its old place. */
 void sched_put_back(struct sched_service *service, struct sched_ticket *ticket);
-/* The backend rests, and then gets only trials until one succeeds. */
+/* Marks the backend as failing: it backs off, and gets only trials until one succeeds. */
 void sched_blame(struct sched_backend *backend, uint64_t now);
 /*
  * `backend`, one of the running ticket's two, did not take the connection. Returns true if the

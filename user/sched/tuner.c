@@ -90,8 +90,7 @@ static uint32_t next_limit(const struct tuner *tuner)
     return tuner->timeouts ? tuner->settled : within_range(tuner, MAX(from + 1, from * factor));
 }
 
-/* If load causes the timeouts, they end at the limit that would give this rate at the best speed.
- */
+/* If load causes the timeouts, they stop at the limit that gives this rate at the best duration. */
 static uint32_t relief_limit(const struct tuner *tuner)
 {
     return within_range(tuner,

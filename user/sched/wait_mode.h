@@ -1,6 +1,6 @@
 /*
  * Chooses how the daemon waits for events. It moves up a mode when their rate passes a threshold,
- * and down when the rate has stayed well below it. A mode that does not pay is barred for a while.
+ * and down when the rate has stayed well below it. A mode that does not pay is avoided for a while.
  */
 #pragma once
 
@@ -20,12 +20,12 @@ struct wait_window {
 struct wait_mode {
     enum mode mode;
     uint32_t windows;     /* in this mode */
-    int32_t trend;        /* windows in a row that speak for the mode above, or below if negative */
+    int32_t trend;        /* windows in a row that call for the mode above, or below if negative */
     uint64_t rate;        /* smoothed */
     uint64_t rate_before; /* in the mode below */
-    struct backoff bars[MODE_POLL + 1];
+    struct backoff backoffs[MODE_POLL + 1];
 };
 
-/* Call at least PACE_WINDOW_MS apart. `pinned` may be MODE_AUTO. */
-void wait_mode_review(struct wait_mode *pace, enum mode pinned, struct span thresholds,
+/* Call at least WAIT_WINDOW_MS apart. `pinned` may be MODE_AUTO. */
+void wait_mode_review(struct wait_mode *state, enum mode pinned, struct span thresholds,
                       struct wait_window window, uint64_t now);

@@ -16,7 +16,7 @@ struct load {
 };
 
 struct run {
-    struct wait_mode pace;
+    struct wait_mode state;
     uint64_t now;
     enum mode pinned;
     unsigned changes;
@@ -33,18 +33,18 @@ static enum mode apply(struct run *run, struct load load, unsigned windows)
     const uint64_t length = WAIT_WINDOW_MS * 1000ULL;
 
     while (windows--) {
-        enum mode before = run->pace.mode;
+        enum mode before = run->state.mode;
 
         run->now += WAIT_WINDOW_MS;
         run->windows_in[before]++;
-        wait_mode_review(&run->pace, run->pinned, thresholds,
+        wait_mode_review(&run->state, run->pinned, thresholds,
                          (struct wait_window){length, load.rate[before] * WAIT_WINDOW_MS / 1000,
                                               length * load.cpu_percent / 100,
                                               length * load.lull_percent / 100},
                          run->now);
-        run->changes += before != MODE_AUTO && run->pace.mode != before;
+        run->changes += before != MODE_AUTO && run->state.mode != before;
     }
-    return run->pace.mode;
+    return run->state.mode;
 }
 
 static void the_mode_follows_the_load_up_and_down(void **)
