@@ -138,13 +138,13 @@ static void reads_the_manuals_example(void **)
 static void describes_the_defaults(void **)
 {
     const struct service_config *service = load_clean(BASE);
-    struct settings_memo *memo = settings_memo_new(false);
+    struct settings_cache *cache = settings_cache_new(false);
     struct json_writer objects[3] = {};
 
-    write_conductor_settings(&objects[0], memo, config);
-    write_service_settings(&objects[1], memo, service);
-    write_backend_settings(&objects[2], memo, &service->directors[0]);
-    settings_memo_free(memo);
+    write_conductor_settings(&objects[0], cache, config);
+    write_service_settings(&objects[1], cache, service);
+    write_backend_settings(&objects[2], cache, &service->directors[0]);
+    settings_cache_free(cache);
     assert_members(&objects[0],
                    "{\"max_connection\":\"unlimited\","
                    "\"source_ports\":\"auto\",\"stop_timeout_ms\":30000,"

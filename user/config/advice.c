@@ -1,4 +1,5 @@
-#include "config/advice.h"
+/* Warnings about a configuration that is valid, and probably not what was meant. */
+#include "config/validate.h"
 
 #include <string.h>
 

@@ -1,5 +1,4 @@
-#include "config/compound_values.h"
-
+/* The types whose value has several parts, or is free text. */
 #include <limits.h>
 #include <string.h>
 
@@ -8,6 +7,7 @@
 #include "config/config.h"
 #include "config/intern.h"
 #include "config/text.h"
+#include "config/values.h"
 
 #define HTTP_STATUS_LEAST 100
 #define HTTP_STATUS_MOST 599

@@ -6,7 +6,6 @@
 
 #include "base/memory.h"
 #include "config/addresses.h"
-#include "config/advice.h"
 #include "config/array.h"
 #include "config/lists.h"
 #include "config/targets.h"

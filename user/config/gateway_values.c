@@ -1,11 +1,11 @@
-#include "config/gateway_values.h"
-
+/* The conductor's types that have several parts. */
 #include <string.h>
 
 #include "base/memory.h"
 #include "config/addresses.h"
 #include "config/intern.h"
 #include "config/text.h"
+#include "config/values.h"
 
 #define POOL_FORM "tcp|udp MIN MAX STEP"
 #define THRESHOLDS_FORM "BATCH POLL"

@@ -4,8 +4,8 @@
 
 #include "base/memory.h"
 #include "config/array.h"
-#include "config/compound_values.h"
 #include "config/draft.h"
+#include "config/values.h"
 
 #define HELP_FLAG_WIDTH 28
 

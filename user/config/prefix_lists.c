@@ -1,5 +1,4 @@
-#include "config/prefix_lists.h"
-
+/* The lists of prefixes that can be replaced live. Their field is the service_config's pointer. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -8,6 +7,7 @@
 #include "config/array.h"
 #include "config/seen.h"
 #include "config/text.h"
+#include "config/values.h"
 
 #define OWNER(field, member) CONTAINER_OF(field, struct service_config, member)
 

@@ -4,8 +4,8 @@
 #include <string.h>
 
 #include "base/memory.h"
-#include "config/compound_values.h"
 #include "config/settings.h"
+#include "config/values.h"
 
 /* The default values of each scope's keys. */
 struct initials {

@@ -6,11 +6,9 @@
 
 #include "base/memory.h"
 #include "config/addresses.h"
-#include "config/compound_values.h"
 #include "config/config.h"
-#include "config/gateway_values.h"
-#include "config/prefix_lists.h"
 #include "config/text.h"
+#include "config/values.h"
 
 #define NAMED(block_scope, block, field, status_name, value_type)                                  \
     .scope = (block_scope), .name = (status_name), .offset = offsetof(struct block, field),        \

@@ -45,3 +45,27 @@ extern const struct value_type group_type;          /* char[CONFIG_NAME_MAX + 1]
 /* Reads a word of decimal digits only. A number past 32 bits reads as UINT32_MAX. */
 bool parse_decimal(const char *word, uint32_t *number);
 json_t *describe_number(const void *field);
+
+/* In compound_values.c. */
+extern const struct value_type multimax_type;     /* backend_config's multimax and its least */
+extern const struct value_type check_type;        /* struct check_method */
+extern const struct value_type check_status_type; /* struct span */
+extern const struct value_type idle_timeout_type; /* struct span, milliseconds */
+extern const struct value_type check_host_type;   /* const char *, interned */
+extern const struct value_type agent_send_type;   /* const char *, interned */
+extern const struct value_type member_type;       /* const char *, interned */
+extern const struct value_type path_type;         /* const char *, interned */
+extern const struct value_type file_type;         /* the same */
+
+/* In gateway_values.c. */
+extern const struct value_type tcp_pool_type;   /* struct pool_size */
+extern const struct value_type udp_pool_type;   /* struct pool_size */
+extern const struct value_type thresholds_type; /* struct span */
+extern const struct value_type fleet_type;      /* the name and the URLs of a struct fleet_config */
+
+/* In prefix_lists.c. */
+extern const struct value_type priority_type;
+extern const struct value_type accept_proxy_type;
+/* These two serve `set`. A file's rules are gathered one by one, each with its file and line. */
+extern const struct value_type allow_type;
+extern const struct value_type deny_type;

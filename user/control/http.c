@@ -9,7 +9,7 @@
 #include "base/memory.h"
 #include "base/socket.h"
 #include "control/http_clients.h"
-#include "control/page_cache.h"
+#include "control/pages.h"
 
 #define EVERY_METHOD UINT16_MAX
 

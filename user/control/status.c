@@ -7,12 +7,12 @@
 #include "control/figures.h"
 #include "control/status_settings.h"
 
-struct manner {
-    struct settings_memo *memo;
+struct status_options {
+    struct settings_cache *cache;
     bool brief;
 };
 
-typedef void backend_writer(struct json_writer *writer, const struct manner *manner,
+typedef void backend_writer(struct json_writer *writer, const struct status_options *options,
                             const struct backend_view *backend);
 
 static const char *const admin_state_names[] = {
@@ -39,23 +39,23 @@ static void write_histogram(struct json_writer *writer, const char *key,
     write_close(writer, '}');
 }
 
-static bool is_left_out(const struct manner *manner, const struct figure *figure, const void *view,
-                        size_t part)
+static bool is_left_out(const struct status_options *options, const struct figure *figure,
+                        const void *view, size_t part)
 {
-    return manner->brief && figure->rare && figure_value(figure, view, part) == 0;
+    return options->brief && figure->rare && figure_value(figure, view, part) == 0;
 }
 
-static void write_parts(struct json_writer *writer, const struct manner *manner,
+static void write_parts(struct json_writer *writer, const struct status_options *options,
                         const struct figure *figure, const void *view)
 {
     write_open(writer, figure->status, '{');
     for (size_t i = 0; i < figure->part_count; i++)
-        if (figure->parts[i].name && !is_left_out(manner, figure, view, i))
+        if (figure->parts[i].name && !is_left_out(options, figure, view, i))
             write_number(writer, figure->parts[i].name, figure_value(figure, view, i));
     write_close(writer, '}');
 }
 
-static void write_figure(struct json_writer *writer, const struct manner *manner,
+static void write_figure(struct json_writer *writer, const struct status_options *options,
                          const struct figure *figure, const void *view)
 {
     if (figure->kind == FIGURE_FLAG)
@@ -65,17 +65,17 @@ static void write_figure(struct json_writer *writer, const struct manner *manner
     else if (figure->kind == FIGURE_LIMIT)
         write_limit(writer, figure->status, figure_value(figure, view, 0));
     else if (figure->label)
-        write_parts(writer, manner, figure, view);
-    else if (!is_left_out(manner, figure, view, 0))
+        write_parts(writer, options, figure, view);
+    else if (!is_left_out(options, figure, view, 0))
         write_number(writer, figure->status, figure_value(figure, view, 0));
 }
 
-static void write_figures(struct json_writer *writer, const struct manner *manner,
+static void write_figures(struct json_writer *writer, const struct status_options *options,
                           const struct figure_table *table, const void *view)
 {
     for (const struct figure *row = table->rows; row < table->rows + table->count; row++)
         if (row->status && figure_applies(row, view))
-            write_figure(writer, manner, row, view);
+            write_figure(writer, options, row, view);
 }
 
 static void open_named(struct json_writer *writer, const char *name, enum admin_state admin_state)
@@ -101,18 +101,18 @@ static void write_agent(struct json_writer *writer, const struct agent_advice *a
     write_close(writer, '}');
 }
 
-static void write_backend(struct json_writer *writer, const struct manner *manner,
+static void write_backend(struct json_writer *writer, const struct status_options *options,
                           const struct backend_view *backend)
 {
-    write_backend_settings(writer, manner->memo, &backend->config);
-    write_figures(writer, manner, &backend_figures, backend);
+    write_backend_settings(writer, options->cache, &backend->config);
+    write_figures(writer, options, &backend_figures, backend);
     if (!config_has_address(&backend->config))
         return;
     write_text(writer, "address", backend_address_text(backend).text);
     if (backend->config.host)
         write_text(writer, "host", backend->config.host);
     write_text(writer, "health", health_states[backend->health].name);
-    if (backend->health_detail[0] || !manner->brief)
+    if (backend->health_detail[0] || !options->brief)
         write_text(writer, "health_detail", backend->health_detail);
     if (backend->config.agent_port)
         write_agent(writer, &backend->agent);
@@ -123,7 +123,7 @@ static void write_backend(struct json_writer *writer, const struct manner *manne
     }
 }
 
-static void write_backends(struct json_writer *writer, const struct manner *manner,
+static void write_backends(struct json_writer *writer, const struct status_options *options,
                            const struct service_view *service, backend_writer *write_one)
 {
     for (int sorters = 0; sorters < 2; sorters++) {
@@ -134,7 +134,7 @@ static void write_backends(struct json_writer *writer, const struct manner *mann
             if (backend->sorter != sorters)
                 continue;
             open_named(writer, backend->config.name, backend->admin_state);
-            write_one(writer, manner, backend);
+            write_one(writer, options, backend);
             write_close(writer, '}');
         }
         write_close(writer, ']');
@@ -151,7 +151,7 @@ static void write_addresses(struct json_writer *writer, const char *key,
     write_close(writer, ']');
 }
 
-static void write_service(struct json_writer *writer, const struct manner *manner,
+static void write_service(struct json_writer *writer, const struct status_options *options,
                           const struct service_view *service)
 {
     const struct service_config *config = &service->config;
@@ -161,9 +161,9 @@ static void write_service(struct json_writer *writer, const struct manner *manne
     write_addresses(writer, "sort_listen", config->listens, config->listen_count, true);
     if (config->guard_count)
         write_addresses(writer, "guard", config->guards, config->guard_count, false);
-    write_service_settings(writer, manner->memo, config);
-    write_figures(writer, manner, &service_figures, service);
-    write_backends(writer, manner, service, write_backend);
+    write_service_settings(writer, options->cache, config);
+    write_figures(writer, options, &service_figures, service);
+    write_backends(writer, options, service, write_backend);
     write_close(writer, '}');
 }
 
@@ -185,14 +185,15 @@ static void write_pools(struct json_writer *writer, const struct view *view)
 void status_write(struct json_writer *writer, const struct view *view, const char *instance,
                   bool brief)
 {
-    const struct manner *manner = &(struct manner){settings_memo_new(brief), brief};
+    const struct status_options *options =
+        &(struct status_options){settings_cache_new(brief), brief};
 
     write_text(writer, "instance", instance);
     write_text(writer, "version", PENSTOCK_VERSION);
     write_number(writer, "pid", (uint64_t)getpid());
     write_number(writer, "uptime_ms", view->uptime_ms);
-    write_conductor_settings(writer, manner->memo, &view->config);
-    write_figures(writer, manner, &conductor_figures, view);
+    write_conductor_settings(writer, options->cache, &view->config);
+    write_figures(writer, options, &conductor_figures, view);
     write_text(writer, "current_mode", modes[view->mode].name);
     write_pools(writer, view);
     if (view->ebpf_error)
@@ -202,9 +203,9 @@ void status_write(struct json_writer *writer, const struct view *view, const cha
     write_numbers(writer, "histogram_bounds_ms", histogram_bounds, HISTOGRAM_BUCKETS - 1);
     write_open(writer, "services", '[');
     for (size_t i = 0; i < view->service_count; i++)
-        write_service(writer, manner, &view->services[i]);
+        write_service(writer, options, &view->services[i]);
     write_close(writer, ']');
-    settings_memo_free(manner->memo);
+    settings_cache_free(options->cache);
 }
 
 static uint64_t total_multimax(const struct service_view *service, bool sorters)
@@ -223,7 +224,7 @@ static uint64_t total_multimax(const struct service_view *service, bool sorters)
                                                              : service->config.total_multimax;
 }
 
-static void write_backend_capacity(struct json_writer *writer, const struct manner *,
+static void write_backend_capacity(struct json_writer *writer, const struct status_options *,
                                    const struct backend_view *backend)
 {
     write_limit(writer, "multimax", backend->config.multimax);

@@ -12,29 +12,29 @@ struct last_member {
     struct json_writer member;
 };
 
-struct settings_memo {
+struct settings_cache {
     bool brief;
     struct backend_config defaults;
     struct last_member rows[];
 };
 
-struct settings_memo *settings_memo_new(bool brief)
+struct settings_cache *settings_cache_new(bool brief)
 {
-    struct settings_memo *memo =
-        must_calloc(1, sizeof(*memo) + setting_count * sizeof(memo->rows[0]));
+    struct settings_cache *cache =
+        must_calloc(1, sizeof(*cache) + setting_count * sizeof(cache->rows[0]));
 
-    memo->brief = brief;
-    settings_initialize(SCOPE_BACKEND, &memo->defaults);
-    return memo;
+    cache->brief = brief;
+    settings_initialize(SCOPE_BACKEND, &cache->defaults);
+    return cache;
 }
 
-void settings_memo_free(struct settings_memo *memo)
+void settings_cache_free(struct settings_cache *cache)
 {
     for (size_t i = 0; i < setting_count; i++) {
-        free(memo->rows[i].key);
-        free(memo->rows[i].member.text);
+        free(cache->rows[i].key);
+        free(cache->rows[i].member.text);
     }
-    free(memo);
+    free(cache);
 }
 
 static const void *field_of(const struct setting *row, const void *fields)
@@ -42,10 +42,10 @@ static const void *field_of(const struct setting *row, const void *fields)
     return (const char *)fields + row->offset;
 }
 
-static const struct json_writer *member_of(struct settings_memo *memo, const struct setting *row,
+static const struct json_writer *member_of(struct settings_cache *cache, const struct setting *row,
                                            const void *fields)
 {
-    struct last_member *last = &memo->rows[row - settings];
+    struct last_member *last = &cache->rows[row - settings];
     const void *field = field_of(row, fields);
 
     if (last->field && memcmp(last->field, field, row->size) == 0)
@@ -59,39 +59,39 @@ static const struct json_writer *member_of(struct settings_memo *memo, const str
     return &last->member;
 }
 
-static bool goes_without_saying(const struct settings_memo *memo, const struct setting *row,
-                                const void *fields)
+static bool is_omitted_default(const struct settings_cache *cache, const struct setting *row,
+                               const void *fields)
 {
-    return memo->brief && row->scope == SCOPE_BACKEND &&
+    return cache->brief && row->scope == SCOPE_BACKEND &&
            row->offset != offsetof(struct backend_config, multimax) &&
-           memcmp(field_of(row, fields), field_of(row, &memo->defaults), row->size) == 0;
+           memcmp(field_of(row, fields), field_of(row, &cache->defaults), row->size) == 0;
 }
 
-static void write_settings(struct json_writer *writer, struct settings_memo *memo, enum scope scope,
-                           const void *fields)
+static void write_settings(struct json_writer *writer, struct settings_cache *cache,
+                           enum scope scope, const void *fields)
 {
     bool guard = scope == SCOPE_SERVICE && ((const struct service_config *)fields)->guard_count;
 
     for (const struct setting *row = settings; row < settings + setting_count; row++)
         if (row->scope == scope && row->type && !row->unlisted &&
-            !goes_without_saying(memo, row, fields) && setting_suits(row, guard))
-            write_members(writer, member_of(memo, row, fields));
+            !is_omitted_default(cache, row, fields) && setting_suits(row, guard))
+            write_members(writer, member_of(cache, row, fields));
 }
 
-void write_conductor_settings(struct json_writer *writer, struct settings_memo *memo,
+void write_conductor_settings(struct json_writer *writer, struct settings_cache *cache,
                               const struct config *config)
 {
-    write_settings(writer, memo, SCOPE_CONDUCTOR, config);
+    write_settings(writer, cache, SCOPE_CONDUCTOR, config);
     if (config->fleet.name)
         write_text(writer, "fleet", config->fleet.name);
 }
 
-void write_service_settings(struct json_writer *writer, struct settings_memo *memo,
+void write_service_settings(struct json_writer *writer, struct settings_cache *cache,
                             const struct service_config *service)
 {
     size_t allowed = 0;
 
-    write_settings(writer, memo, SCOPE_SERVICE, service);
+    write_settings(writer, cache, SCOPE_SERVICE, service);
     if (service->idle_timeout.least != service->idle_timeout.most)
         write_number(writer, "idle_timeout_min_ms", service->idle_timeout.least);
     for (size_t i = 0; i < service->access_rule_count; i++)
@@ -100,10 +100,10 @@ void write_service_settings(struct json_writer *writer, struct settings_memo *me
     write_number(writer, "deny_prefixes", service->access_rule_count - allowed);
 }
 
-void write_backend_settings(struct json_writer *writer, struct settings_memo *memo,
+void write_backend_settings(struct json_writer *writer, struct settings_cache *cache,
                             const struct backend_config *backend)
 {
-    write_settings(writer, memo, SCOPE_BACKEND, backend);
+    write_settings(writer, cache, SCOPE_BACKEND, backend);
     if (backend->multimax_least)
         write_number(writer, "multimax_min", backend->multimax_least);
 }

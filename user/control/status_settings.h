@@ -5,15 +5,15 @@
 #include "control/json_text.h"
 
 /* Most blocks have most of their values in common, so each key's last member is kept. */
-struct settings_memo;
+struct settings_cache;
 
 /* A `brief` one leaves out the settings of a backend that have their defaults, but MultiMax. */
-struct settings_memo *settings_memo_new(bool brief);
-void settings_memo_free(struct settings_memo *memo);
+struct settings_cache *settings_cache_new(bool brief);
+void settings_cache_free(struct settings_cache *cache);
 
-void write_conductor_settings(struct json_writer *writer, struct settings_memo *memo,
+void write_conductor_settings(struct json_writer *writer, struct settings_cache *cache,
                               const struct config *config);
-void write_service_settings(struct json_writer *writer, struct settings_memo *memo,
+void write_service_settings(struct json_writer *writer, struct settings_cache *cache,
                             const struct service_config *service);
-void write_backend_settings(struct json_writer *writer, struct settings_memo *memo,
+void write_backend_settings(struct json_writer *writer, struct settings_cache *cache,
                             const struct backend_config *backend);
