@@ -19,12 +19,16 @@ struct address test_address(uint8_t network, uint8_t host)
 
 enum command_result connection_command(const struct connection *connection, enum opcode opcode)
 {
-    rig.programs.command->flow = (struct flow){
-        .plan = {.back = connection->tuple[BACKEND], .mss = PLAN_MSS, .flips = connection->flips},
-        .client.hop = CLIENT_HOP,
-        .backend.hop = BACKEND_HOP};
-    return programs_order(&rig.programs, opcode, &connection->tuple[CLIENT],
-                          connection->generation);
+    struct flow_command command = {.opcode = opcode,
+                                   .generation = connection->generation,
+                                   .tuple = connection->tuple[CLIENT],
+                                   .flow = {.plan = {.back = connection->tuple[BACKEND],
+                                                     .mss = PLAN_MSS,
+                                                     .flips = connection->flips},
+                                            .client.hop = CLIENT_HOP,
+                                            .backend.hop = BACKEND_HOP}};
+
+    return rig.programs.run(&rig.programs, &command);
 }
 
 static void admit(const struct connection *connection)

@@ -130,7 +130,10 @@ static void release(unsigned client)
 {
     struct tuple tuple = tuple_of(client);
 
-    assert_int_equal(programs_order(&rig.programs, OP_DROP, &tuple, gate.generation[client]),
+    assert_int_equal(rig.programs.run(&rig.programs,
+                                      &(struct flow_command){.opcode = OP_DROP,
+                                                             .generation = gate.generation[client],
+                                                             .tuple = tuple}),
                      COMMAND_DONE);
     places_add(&rig.service->places, &rig.programs.conductor->places, -count_step(1, 0));
     gate.has_ticket[client] = false;
@@ -186,10 +189,11 @@ static void only_sound_syns_take_places(void **)
     gate.sender = socket(address_family(&endpoint.address), SOCK_RAW, IPPROTO_RAW);
     gate.echo = open_echo();
     rig.service->places.max_connection = MAX_CONNECTION;
-    assert_int_equal(gate_assign(&rig.programs, &endpoint, &place), 0);
-    assert_int_equal(gate_attach(&rig.programs, listener), 0);
-    assert_int_equal(listen(listener, CLIENTS), 0);
-    assert_int_equal(gate_select(&rig.programs, listener, place.socket), 0);
+    assert_int_equal(
+        gate_listen(&rig.programs,
+                    &(struct gate_socket){.endpoint = endpoint, .state = place, .fd = listener},
+                    CLIENTS),
+        0);
 
     repeat_randomly(STEPS, step);
     assert_true(gate.arrivals > STEPS / 100 && gate.refusals > STEPS / 100);

@@ -1,4 +1,5 @@
 /* UDP sessions in the forwarder, with the test in the daemon's place. */
+#include <errno.h>
 #include <netinet/icmp6.h>
 #include <netinet/ip_icmp.h>
 #include <string.h>
@@ -6,29 +7,30 @@
 #include "base/memory.h"
 #include "chance.h"
 #include "connection.h"
+#include "datapath/flows.h"
 
 #define SESSIONS 8
 #define STEPS 30000
 #define FRAGMENT_SIZE 64
 
-static enum command_result command(const struct connection *session, enum opcode opcode,
-                                   uint32_t datagrams)
+static struct flow_id id_of(const struct connection *session)
 {
-    rig.programs.command->datagrams = datagrams;
-    return programs_order(&rig.programs, opcode, &session->tuple[CLIENT], session->generation);
+    return (struct flow_id){&rig.programs, &session->tuple[CLIENT], session->generation, 0};
 }
 
 /* The daemon has sent on one request. */
 static void launch(const struct connection *session, uint16_t replies)
 {
-    rig.programs.command->flow.service = SERVICE;
-    assert_int_equal(command(session, OP_ENTER, 0), COMMAND_DONE);
+    const struct flow_plan plan = {.back = session->tuple[BACKEND], .replies = replies};
+
+    assert_int_equal(flow_enter_session(id_of(session), SERVICE, &(struct datagram_metadata){},
+                                        &(struct flow){}),
+                     0);
     places_add(&rig.service->places, &rig.programs.conductor->places, count_step(1, 0));
-    rig.programs.command->flow =
-        (struct flow){.plan = {.back = session->tuple[BACKEND], .replies = replies},
-                      .client.hop = CLIENT_HOP,
-                      .backend.hop = BACKEND_HOP};
-    assert_int_equal(command(session, OP_LAUNCH, 1), COMMAND_DONE);
+    assert_int_equal(flow_open_session(id_of(session), &plan,
+                                       (struct flow_hops){CLIENT_HOP, BACKEND_HOP},
+                                       (struct datagram_count){.datagrams = 1}, false),
+                     0);
 }
 
 static struct connection session_open(uint8_t number, uint16_t replies)
@@ -36,7 +38,7 @@ static struct connection session_open(uint8_t number, uint16_t replies)
     struct connection session = connection_plan(number, IPPROTO_UDP);
 
     launch(&session, replies);
-    assert_int_equal(command(&session, OP_OFFLOAD, UNLIMITED), COMMAND_DONE);
+    assert_int_equal(flow_offload(id_of(&session), UNLIMITED), 0);
     return session;
 }
 
@@ -107,10 +109,10 @@ static void requests_go_to_the_daemon_until_it_has_read_them_all(void **)
     launch(&session, REPLIES_UNCOUNTED);
     assert_ignored(datagram_from(&session, CLIENT));
     assert_sends(&session, BACKEND);
-    assert_int_equal(command(&session, OP_OFFLOAD, 2), COMMAND_DECLINED);
+    assert_int_equal(flow_offload(id_of(&session), 2), -EBUSY);
     assert_ignored(datagram_from(&session, CLIENT));
-    assert_int_equal(command(&session, OP_OFFLOAD, 3), COMMAND_DECLINED);
-    assert_int_equal(command(&session, OP_OFFLOAD, 4), COMMAND_DONE);
+    assert_int_equal(flow_offload(id_of(&session), 3), -EBUSY);
+    assert_int_equal(flow_offload(id_of(&session), 4), 0);
     assert_sends(&session, CLIENT);
 }
 
@@ -119,7 +121,7 @@ static void an_old_port_does_not_lead_to_the_next_session(void **)
     struct connection old = session_open(0, REPLIES_UNCOUNTED);
     struct connection next = connection_plan(1, IPPROTO_UDP);
 
-    assert_int_equal(command(&old, OP_ABORT, 0), COMMAND_DONE);
+    assert_int_equal(flow_abort(id_of(&old), NULL), 0);
     assert_ignored(datagram_from(&old, BACKEND));
     next.tuple[CLIENT] = old.tuple[CLIENT];
     launch(&next, 1);

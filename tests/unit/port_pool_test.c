@@ -37,14 +37,13 @@ static void every_syn_is_put_ahead(void **)
     }
 }
 
-static void ports_rest_while_fresh_ones_last(void **)
+static void fresh_ports_go_before_freed_ones(void **)
 {
     static struct port_supply supply = {
         .claimed = {2000, 2001, 2002}, .claimed_count = 3, .exhausted = true};
-    const struct address source = address_from_ipv4(1);
     const struct syn_numbers syn = {};
-    struct port_pool *pools = NULL;
-    struct port_pool *pool = port_pool_for(&pools, &supply, &source, &(struct endpoint){.port = 1});
+    struct port_pools pools = {.supply = &supply};
+    struct port_pool *pool = port_pool_get(&pools, (struct tuple){.remote_port = 1});
 
     supply.usable[2000] = supply.usable[2001] = supply.usable[2002] = true;
     port_pool_adopt(pool, 2001);
@@ -58,16 +57,42 @@ static void ports_rest_while_fresh_ones_last(void **)
     assert_int_equal(port_pool_take(pool, &syn, 3).port, 0);
     port_pool_give(pool, 2001, (struct port_history){7, 0, true}, 3);
 
-    struct port_grant rested = port_pool_take(pool, &syn, 3 + TIME_WAIT_MS);
+    struct port_grant expired = port_pool_take(pool, &syn, 3 + TIME_WAIT_MS);
 
-    assert_true(rested.port == 2001 && !rested.reused && !rested.history.in_time_wait);
-    port_pools_free(&pools);
+    assert_true(expired.port == 2001 && !expired.reused && !expired.history.in_time_wait);
+    port_pools_free(&pools, true, 0);
+}
+
+static void a_pool_goes_with_its_last_user_and_its_successor_trusts_no_port(void **)
+{
+    static struct port_supply supply = {
+        .claimed = {2000, 2001}, .claimed_count = 2, .usable = {[2000] = true, true}};
+    const struct tuple back = {.remote_port = 1};
+    const struct syn_numbers syn = {};
+    const uint64_t now = 10ULL * TIME_WAIT_MS;
+    struct port_pools pools = {.supply = &supply};
+    struct port_pool *pool = port_pool_get(&pools, back);
+
+    assert_false(port_pool_take(pool, &syn, now).reused);
+    port_pool_give(pool, 2000, (struct port_history){}, now);
+    port_pool_put(port_pool_get(&pools, back));
+    port_pools_free(&pools, false, now);
+    assert_ptr_equal(pools.by_key, pool);
+    port_pool_put(pool);
+    port_pools_free(&pools, false, now);
+    assert_null(pools.by_key);
+    pool = port_pool_get(&pools, back);
+    assert_true(port_pool_take(pool, &syn, now + 1).reused);
+    assert_false(port_pool_take(pool, &syn, now + TIME_WAIT_MS).reused);
+    port_pools_free(&pools, true, now);
 }
 
 int main(void)
 {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(every_syn_is_put_ahead),
-                                       cmocka_unit_test(ports_rest_while_fresh_ones_last)};
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(every_syn_is_put_ahead),
+        cmocka_unit_test(a_pool_goes_with_its_last_user_and_its_successor_trusts_no_port),
+        cmocka_unit_test(fresh_ports_go_before_freed_ones)};
 
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

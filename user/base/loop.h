@@ -13,13 +13,28 @@
 struct loop {
     struct event_base *base;
     struct heap timers;
-    uint64_t now; /* as of the last loop_read_clock() */
+    uint64_t started;
+    uint64_t now;         /* as of the last loop_read_clock() */
+    uint64_t events;      /* reports, accepts and datagrams so far */
+    unsigned descriptors; /* that listeners, relays and checks may have */
+    unsigned descriptors_used;
 };
 
 struct timer {
     struct heap_node node;
     void (*fire)(struct timer *timer);
 };
+
+/*
+ * Long work is done in steps, and the loop gets a turn between them. A resumable function works
+ * until its budget is spent, and returns whether it has finished; if not, it is called again. Costs
+ * are estimates, so that a small job is never interrupted, however slow the machine.
+ */
+struct budget {
+    int64_t microseconds;
+};
+
+#define UNLIMITED_BUDGET (&(struct budget){INT64_MAX})
 
 uint64_t clock_nanoseconds(clockid_t clock);
 uint64_t clock_microseconds(clockid_t clock);
@@ -30,6 +45,11 @@ uint64_t clock_now(void);
 static inline void loop_read_clock(struct loop *loop)
 {
     loop->now = clock_now();
+}
+
+static inline bool loop_has_descriptors(const struct loop *loop, unsigned count)
+{
+    return loop->descriptors_used + count <= loop->descriptors;
 }
 
 /* NEVER cancels. */

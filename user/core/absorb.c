@@ -2,10 +2,10 @@
 
 #include <sys/param.h>
 
-#include "core/closing_map.h"
+#include "core/closing.h"
 #include "core/confirm.h"
 #include "core/hold.h"
-#include "core/ticket.h"
+#include "datapath/inject.h"
 
 /* A backend that sends this often is streaming, and only a failed write will stop it. */
 #define BURSTS_MAX 10
@@ -16,14 +16,9 @@
 #define PROBE_PAUSE_MS 600
 #define WINDOW_MAX (1U << 30)
 
-static uint64_t now_of(const struct ticket *ticket)
-{
-    return ticket->service->conductor->loop.now;
-}
-
 static void reset_backend(struct ticket *ticket, uint64_t estimate)
 {
-    ticket->closing->hold_until = hold_end(ticket, now_of(ticket), estimate);
+    ticket->closing->hold_until = hold_end(ticket, ticket_now(ticket), estimate);
     if (ticket->relay)
         confirm_relay_reset(ticket);
     else
@@ -33,7 +28,7 @@ static void reset_backend(struct ticket *ticket, uint64_t estimate)
 void absorb_cut(struct ticket *ticket)
 {
     uint64_t estimate =
-        hold_estimate(ticket, (struct last_exchange){.reset_at = now_of(ticket),
+        hold_estimate(ticket, (struct last_exchange){.reset_at = ticket_now(ticket),
                                                      .active = ticket->closing->active,
                                                      .unanswered = true});
 
@@ -42,16 +37,15 @@ void absorb_cut(struct ticket *ticket)
 
 static void finish(struct ticket *ticket)
 {
-    if (ticket->pool)
-        port_pool_give(ticket->pool, ticket->port, (struct port_history){}, now_of(ticket));
-    hold_release(ticket);
+    ticket_free_port(ticket, (struct port_history){});
+    ticket_finish(ticket);
 }
 
 /* Returns false if the backend has sent too much, and has been reset. */
 static bool note_output(struct ticket *ticket, uint32_t size)
 {
     struct closing *closing = ticket->closing;
-    uint64_t now = now_of(ticket);
+    uint64_t now = ticket_now(ticket);
     uint64_t pause = now - MIN(now, closing->active);
 
     if (!closing->bursts && closing->unanswered)
@@ -83,10 +77,10 @@ void absorb_begin(struct ticket *ticket)
 {
     struct closing *closing = ticket->closing;
 
-    closing->heard_at = now_of(ticket);
+    closing->heard_at = ticket_now(ticket);
     closing->repeats = 0;
-    ticket_enter(ticket, PHASE_ABSORBING, NEVER);
-    look_again_at(ticket, now_of(ticket) + FIRST_PROBE_MS);
+    ticket_step(ticket, EVENT_ABSORB, NEVER);
+    look_again_at(ticket, ticket_now(ticket) + FIRST_PROBE_MS);
     if (ticket->relay)
         return;
     /* The client's last window may have been shut. */
@@ -94,7 +88,7 @@ void absorb_begin(struct ticket *ticket)
     confirm_send(ticket, 0, FLAG_ACK);
 }
 
-void absorb_on_relay_news(struct ticket *ticket)
+void absorb_on_relay_event(struct ticket *ticket)
 {
     struct closing *closing = ticket->closing;
     uint32_t size = (uint32_t)relay_traffic(ticket->relay).from_backend - closing->ack;
@@ -106,24 +100,24 @@ void absorb_on_relay_news(struct ticket *ticket)
         finish(ticket);
 }
 
-void absorb_on_segment(struct ticket *ticket, const struct answer *segment)
+void absorb_on_segment(struct ticket *ticket, const struct tuple *, const struct answer *segment)
 {
     struct closing *closing = ticket->closing;
     uint32_t end = segment->seq + segment->size + (segment->flags & FLAG_FIN);
     uint32_t fresh = serial_after(end, closing->ack) ? end - closing->ack : 0;
 
-    /* A blind packet has neither number right. A true reset that misses is drawn out again. */
+    /* Only the exact number proves a reset. After another, a probe makes the backend repeat it. */
     if (segment->flags & FLAG_RST && segment->seq == closing->ack) {
         finish(ticket);
         return;
     }
     if (segment->flags & FLAG_RST)
-        look_again_at(ticket, MIN(ticket->timer.node.key, now_of(ticket) + FIRST_PROBE_MS));
+        look_again_at(ticket, MIN(ticket->timer.node.key, ticket_now(ticket) + FIRST_PROBE_MS));
     if ((segment->flags & (FLAG_SYN | FLAG_RST | FLAG_ACK)) != FLAG_ACK || fresh > WINDOW_MAX ||
         closing->seq - segment->ack > closing->unacknowledged)
         return;
     closing->unacknowledged = closing->seq - segment->ack;
-    closing->heard_at = now_of(ticket);
+    closing->heard_at = ticket_now(ticket);
     /* Nothing is kept, so a gap needs no filling. */
     closing->ack += fresh;
     if (fresh || end != segment->seq)
@@ -135,15 +129,15 @@ void absorb_on_segment(struct ticket *ticket, const struct answer *segment)
     else if (fresh && segment->size)
         note_output(ticket, fresh);
     else if (fresh) /* The gap may have held the FIN. */
-        look_again_at(ticket, now_of(ticket) + FIRST_PROBE_MS);
+        look_again_at(ticket, ticket_now(ticket) + FIRST_PROBE_MS);
 }
 
-/* The first probes show what was missed while the flow ended, and that its stream is whole. */
+/* The backend's answers show what it sent while the flow ended, and whether it has all data. */
 static void probe(struct ticket *ticket)
 {
     struct closing *closing = ticket->closing;
     uint64_t after = ticket->service->config->probe_after;
-    uint64_t now = now_of(ticket);
+    uint64_t now = ticket_now(ticket);
     bool silent = now >= closing->heard_at + after;
 
     closing->repeats = MIN(closing->repeats + 1, PROBES_MAX);
@@ -168,16 +162,16 @@ void absorb_on_timer(struct ticket *ticket)
 {
     uint32_t after = ticket->service->config->probe_after;
 
-    if (now_of(ticket) >= deadline_of(ticket)) {
+    if (ticket_now(ticket) >= deadline_of(ticket)) {
         absorb_cut(ticket);
         return;
     }
     if (!ticket->closing->pinned)
-        closing_map_save(ticket);
+        closing_pin(ticket);
     if (!ticket->relay) {
         probe(ticket);
         return;
     }
     relay_keep_alive(ticket->relay, after, probe_interval(after));
-    look_again_at(ticket, now_of(ticket) + after);
+    look_again_at(ticket, ticket_now(ticket) + after);
 }

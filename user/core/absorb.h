@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "core/model.h"
+#include "core/ticket.h"
 
 #define ABSORB_BYTES_MAX (1U << 20)
 
@@ -13,6 +13,6 @@ void absorb_begin(struct ticket *ticket);
 /* Resets the backend after all. */
 void absorb_cut(struct ticket *ticket);
 
-void absorb_on_segment(struct ticket *ticket, const struct answer *segment);
-void absorb_on_relay_news(struct ticket *ticket);
+void absorb_on_segment(struct ticket *ticket, const struct tuple *, const struct answer *segment);
+void absorb_on_relay_event(struct ticket *ticket);
 void absorb_on_timer(struct ticket *ticket);

@@ -2,7 +2,9 @@
 
 #include <stdarg.h>
 
-#include "base/memory.h"
+#include <penstock/answers.h>
+
+#include "core/service.h"
 
 uint32_t backend_tag(const char *name)
 {
@@ -21,14 +23,11 @@ struct backend_name backend_name(const struct backend *backend)
     return full;
 }
 
-struct backend *backend_of_sched(struct sched_backend *sched)
+void backend_note_answer(struct backend *backend, uint16_t longest_answer)
 {
-    return sched ? CONTAINER_OF(sched, struct backend, sched) : NULL;
-}
-
-bool backend_is_host_name(const struct backend *backend)
-{
-    return backend->config.host && !backend->key.endpoint.port;
+    if (longest_answer)
+        answer_times_add(&backend->answer_times, (longest_answer - 1ULL) * ANSWER_UNIT_MS,
+                         backend->service->loop->now);
 }
 
 void backend_announce(const struct backend *backend, const char *format, ...)
@@ -39,7 +38,7 @@ void backend_announce(const struct backend *backend, const char *format, ...)
     va_start(arguments, format);
     vsnprintf(text, sizeof(text), format, arguments);
     va_end(arguments);
-    announce(&backend->service->conductor->event_queue, "health", backend_name(backend).text,
-             "%s%s%s", backend->parent ? endpoint_text(&backend->config.endpoint).text : "",
+    announce(backend->service->events, "health", backend_name(backend).text, "%s%s%s",
+             backend->parent ? endpoint_text(&backend->config.endpoint).text : "",
              backend->parent ? " " : "", text);
 }

@@ -1,18 +1,14 @@
 #include "core/backend_set.h"
 
 #include "base/hash.h"
-#include "base/memory.h"
-#include "core/backend.h"
 #include "core/capacity.h"
-#include "health/agent.h"
-#include "health/check.h"
-#include "health/lookup.h"
+#include "core/checks.h"
 
-struct backend *roster_find(struct service *service, struct backend_key key)
+struct backend *backend_set_find(struct service *service, struct backend_key key)
 {
     struct backend *backend;
 
-    HASH_FIND(hh, service->roster, &key, sizeof(key), backend);
+    HASH_FIND(hh, service->backend_set, &key, sizeof(key), backend);
     if (backend)
         return backend;
     backend = must_calloc(1, sizeof(*backend));
@@ -29,17 +25,15 @@ struct backend *roster_find(struct service *service, struct backend_key key)
         snprintf(backend->config.name, sizeof(backend->config.name), "removed-%x", key.tag);
     group_add(key.sorter ? &service->sched.sorters : &service->sched.directors, &backend->sched,
               hash_bytes(&key, sizeof(key)));
-    HASH_ADD(hh, service->roster, key, sizeof(key), backend);
-    service->conductor->has_removed = true;
+    HASH_ADD(hh, service->backend_set, key, sizeof(key), backend);
+    service->all->has_removed = true;
     return backend;
 }
 
-/* Starts and stops what watches the backend, as its settings and its standing now call for. */
+/* Starts and stops what watches the backend, as its settings and admin state now call for. */
 static void refresh(struct backend *backend)
 {
-    check_configure(backend);
-    agent_configure(backend);
-    lookup_configure(backend);
+    checks_configure(backend);
     capacity_publish(backend);
 }
 
@@ -53,19 +47,19 @@ static void take_settings(struct backend *backend, const struct backend_config *
     refresh(backend);
 }
 
-/* Until it is claimed here, a backend stands as removed. */
-static struct backend *claim(struct service *service, struct backend_key key, const char *name)
+/* Finds a backend that no other entry of the configuration has taken. */
+static struct backend *match(struct service *service, struct backend_key key, const char *name)
 {
     if (key.endpoint.port || key.tag) {
-        struct backend *backend = roster_find(service, key);
+        struct backend *backend = backend_set_find(service, key);
 
         if (backend->admin_state == ADMIN_REMOVED)
             return backend;
     }
     key.tag = backend_tag(name);
-    while (roster_find(service, key)->admin_state != ADMIN_REMOVED)
+    while (backend_set_find(service, key)->admin_state != ADMIN_REMOVED)
         key.tag++;
-    return roster_find(service, key);
+    return backend_set_find(service, key);
 }
 
 static struct backend_key key_of(const struct backend_config *config, bool sorter)
@@ -80,14 +74,14 @@ static struct backend_key key_of(const struct backend_config *config, bool sorte
     return (struct backend_key){.endpoint = config->endpoint, .sorter = sorter};
 }
 
-static void claim_addresses(struct backend *parent)
+static void match_addresses(struct backend *parent)
 {
     struct service *service = parent->service;
 
     for (uint32_t i = 0; i < parent->answer.count; i++) {
         struct backend_key key = {
             {parent->answer.addresses[i], parent->config.endpoint.port, 0}, parent->key.sorter, 0};
-        struct backend *backend = claim(service, key, parent->config.name);
+        struct backend *backend = match(service, key, parent->config.name);
 
         backend->parent = parent;
         backend->admin_state = parent->admin_state;
@@ -96,12 +90,12 @@ static void claim_addresses(struct backend *parent)
     }
 }
 
-static struct backend *claim_configured(struct service *service, size_t index,
+static struct backend *match_configured(struct service *service, size_t index,
                                         const struct name_set *drained)
 {
     const struct backend_config *config = config_backend_at(service->config, index);
     struct backend *backend =
-        claim(service, key_of(config, index >= service->config->director_count), config->name);
+        match(service, key_of(config, index >= service->config->director_count), config->name);
 
     memcpy(backend->config.name, config->name, sizeof(config->name));
     /* By name too, so that a backend that moves to another address stays out of use. */
@@ -109,19 +103,19 @@ static struct backend *claim_configured(struct service *service, size_t index,
         backend->was_draining || (drained && name_set_has(drained, backend_name(backend).text))
             ? ADMIN_DRAINING
             : ADMIN_ACTIVE;
+    backend->was_draining = false;
     backend->parent = NULL;
-    backend->index = index;
     backend->position = service->active_count++;
     take_settings(backend, config);
-    claim_addresses(backend);
+    match_addresses(backend);
     return backend;
 }
 
-void roster_configure(struct service *service, const struct name_set *drained)
+void backend_set_configure(struct service *service, const struct name_set *drained)
 {
     struct backend *backend;
 
-    for (backend = service->roster; backend; backend = backend->hh.next) {
+    for (backend = service->backend_set; backend; backend = backend->hh.next) {
         backend->was_draining = backend->admin_state == ADMIN_DRAINING;
         backend->admin_state = ADMIN_REMOVED;
     }
@@ -130,23 +124,35 @@ void roster_configure(struct service *service, const struct name_set *drained)
     service->backends =
         must_resize(service->backends, service->backend_count, sizeof(struct backend *));
     for (size_t i = 0; i < service->backend_count; i++)
-        service->backends[i] = claim_configured(service, i, drained);
-    for (backend = service->roster; backend; backend = backend->hh.next) {
+        service->backends[i] = match_configured(service, i, drained);
+    for (backend = service->backend_set; backend; backend = backend->hh.next) {
         if (backend->admin_state != ADMIN_REMOVED)
             continue;
         if (backend->parent && backend->parent->admin_state == ADMIN_REMOVED)
             backend->parent = NULL;
+        backend->was_draining = false;
         refresh(backend);
     }
-    service->conductor->has_removed |= roster_reap(service, false);
+    service->all->has_removed |= backend_set_reap(service, false);
 }
 
-void roster_update(struct backend *backend)
+void backend_set_add(struct service *service, size_t index)
 {
-    if (backend_is_host_name(backend))
-        roster_configure(backend->service, NULL);
+    size_t after = service->backend_count++ - index;
+
+    service->backends =
+        must_resize(service->backends, service->backend_count, sizeof(struct backend *));
+    memmove(&service->backends[index + 1], &service->backends[index],
+            after * sizeof(struct backend *));
+    service->backends[index] = match_configured(service, index, NULL);
+}
+
+void backend_set_update(struct service *service, size_t index)
+{
+    if (backend_is_host_name(service->backends[index]))
+        backend_set_configure(service, NULL);
     else
-        take_settings(backend, config_backend_at(backend->service->config, backend->index));
+        take_settings(service->backends[index], config_backend_at(service->config, index));
 }
 
 static void free_backend(struct backend *backend)
@@ -154,26 +160,24 @@ static void free_backend(struct backend *backend)
     struct service *service = backend->service;
 
     backend->admin_state = ADMIN_REMOVED;
-    check_configure(backend);
-    agent_configure(backend);
-    lookup_configure(backend);
+    checks_configure(backend);
     capacity_retire(backend);
-    HASH_DEL(service->roster, backend);
+    HASH_DEL(service->backend_set, backend);
     config_free_backend(&backend->config);
     free(backend->answer.addresses);
-    free(backend->path.sources);
+    path_free(&backend->path);
     free(backend);
 }
 
-bool roster_reap(struct service *service, bool all)
+bool backend_set_reap(struct service *service, bool all)
 {
     struct backend *backend;
     struct backend *next;
-    size_t left = HASH_COUNT(service->roster);
+    size_t left = HASH_COUNT(service->backend_set);
 
     if (!all && left == service->active_count)
         return false;
-    HASH_ITER(hh, service->roster, backend, next) {
+    HASH_ITER(hh, service->backend_set, backend, next) {
         if (all || (backend->admin_state == ADMIN_REMOVED && !backend->sched.running)) {
             free_backend(backend);
             left--;

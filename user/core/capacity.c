@@ -2,12 +2,8 @@
 
 #include <sys/param.h>
 
-#include "base/memory.h"
-#include "core/backend.h"
-#include "core/fleet_shares.h"
 #include "core/service.h"
 #include "core/sweep.h"
-#include "health/fitness.h"
 
 #define RAMP_STEPS 50
 #define TUNER_TICK_MS 1000
@@ -16,7 +12,7 @@
 static bool awaits_address(const struct backend *backend)
 {
     return backend_is_host_name(backend) && !backend->key.sorter && !backend->answer.count &&
-           !backend->fitness.detail[0];
+           !backend->health.detail[0];
 }
 
 static bool is_out(const struct backend *backend)
@@ -24,8 +20,8 @@ static bool is_out(const struct backend *backend)
     const struct agent_advice *advice = &backend->advice;
 
     return backend->admin_state != ADMIN_ACTIVE ||
-           (backend_is_host_name(backend) && !awaits_address(backend)) ||
-           fitness_is_down(backend) || advice->mode != AGENT_READY || advice->percent == 0;
+           (backend_is_host_name(backend) && !awaits_address(backend)) || health_is_down(backend) ||
+           advice->mode != AGENT_READY || advice->percent == 0;
 }
 
 static bool is_tuned(const struct backend *backend)
@@ -36,8 +32,8 @@ static bool is_tuned(const struct backend *backend)
 /* When the daemon starts, or a host name is first resolved, no other backend is any warmer. */
 static bool starts_slowly(const struct backend *backend)
 {
-    return backend->service->conductor->serving &&
-           (!backend->parent || backend->parent->answer.changes > 1);
+    return backend->service->all->serving &&
+           (!backend->parent || backend->parent->answer_changes > 1);
 }
 
 static uint32_t ramped(uint32_t full, uint64_t elapsed, uint32_t slow_start)
@@ -56,8 +52,7 @@ static struct sched_terms terms_of(const struct backend *backend, uint64_t now)
 {
     const struct backend_config *config = &backend->config;
     struct sched_terms terms = {
-        .limit = MIN(capacity_own_limit(backend),
-                     share_cap(backend->service->conductor, &backend->share)),
+        .limit = MIN(capacity_own_limit(backend), share_cap(backend->service, &backend->share)),
         .weight = backend->admin_state == ADMIN_REMOVED || backend_is_host_name(backend)
                       ? 0
                       : config->weight,
@@ -68,7 +63,7 @@ static struct sched_terms terms_of(const struct backend *backend, uint64_t now)
                                 : TIER_PRIMARY,
         .out = is_out(backend),
         .has_check = backend->check != NULL,
-        .paused = !is_out(backend) && (fitness_is_paused(backend) || awaits_address(backend))};
+        .paused = !is_out(backend) && (health_is_paused(backend) || awaits_address(backend))};
 
     if (backend->ramp_start && terms.limit == UNLIMITED)
         terms.percent = ramped(terms.percent, now - backend->ramp_start, config->slow_start);
@@ -88,7 +83,7 @@ static void on_timer(struct timer *timer)
     struct backend *backend = CONTAINER_OF(timer, struct backend, timer);
 
     if (is_tuned(backend))
-        tuner_tick(&backend->tuner, backend->service->conductor->loop.now);
+        tuner_tick(&backend->tuner, backend->service->loop->now);
     capacity_publish(backend);
 }
 
@@ -107,9 +102,8 @@ static void follow_tuner(struct backend *backend, uint64_t now)
 
 void capacity_publish(struct backend *backend)
 {
-    struct conductor *conductor = backend->service->conductor;
     uint32_t slow_start = backend->config.slow_start;
-    uint64_t now = conductor->loop.now;
+    uint64_t now = backend->service->loop->now;
     uint64_t next = is_tuned(backend) ? now + TUNER_TICK_MS : NEVER;
 
     if (backend->sched.terms.out && !is_out(backend) && starts_slowly(backend))
@@ -118,24 +112,23 @@ void capacity_publish(struct backend *backend)
         backend->ramp_start = 0;
     if (backend->ramp_start)
         next = MIN(next, now + howmany(slow_start, RAMP_STEPS));
-    if (now < backend->fitness.connects.paused_until)
-        next = MIN(next, backend->fitness.connects.paused_until);
+    if (now < backend->health.connects.paused_until)
+        next = MIN(next, backend->health.connects.paused_until);
     follow_tuner(backend, now);
     /* UDP sessions leave a backend that is out of use. */
     if (!backend->sched.terms.out && is_out(backend) && backend->service->session_count)
-        sweep_request(conductor, SWEEP_RETIME);
+        sweep_request(backend->service->all->sweep, SWEEP_RETIME);
     group_set_terms(&backend->sched, terms_of(backend, now));
     if (backend->key.sorter)
         sched_review_sorters(&backend->service->sched);
     backend->timer.fire = on_timer;
-    if (!timer_is_set(&backend->timer) || next < backend->timer.node.key)
-        timer_set(&conductor->loop, &backend->timer, next);
-    service_unsettle(backend->service);
+    timer_set_sooner(backend->service->loop, &backend->timer, next);
+    service_mark_dirty(backend->service);
 }
 
 void capacity_retire(struct backend *backend)
 {
-    timer_set(&backend->service->conductor->loop, &backend->timer, NEVER);
+    timer_set(backend->service->loop, &backend->timer, NEVER);
     set_slots_on_trial(backend, 0);
     group_remove(&backend->sched);
 }
@@ -153,8 +146,7 @@ void capacity_note_end(struct backend *director, uint64_t duration, bool succeed
     /* Under another limit than the tuner's, nothing is learnt about the tuner's. */
     bool in_demand = sched_has_queue(&service->sched) && director->sched.terms.limit == limit;
 
-    tuner_note(tuner, (struct completion){duration, succeeded, in_demand},
-               service->conductor->loop.now);
+    tuner_note(tuner, (struct completion){duration, succeeded, in_demand}, service->loop->now);
     if (tuner->limit != limit || tuner->settled != settled)
         capacity_publish(director);
 }

@@ -1,7 +1,7 @@
 /* How much work a backend gets now, from its settings, its health, its agent and its tuner. */
 #pragma once
 
-#include "core/model.h"
+#include "core/backend.h"
 
 /* Call after any of those has changed. */
 void capacity_publish(struct backend *backend);

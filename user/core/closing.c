@@ -2,13 +2,11 @@
 
 #include <sys/param.h>
 
-#include "base/memory.h"
 #include "core/absorb.h"
 #include "core/confirm.h"
-#include "core/flow_time.h"
 #include "core/hold.h"
 #include "core/idle.h"
-#include "core/ticket.h"
+#include "datapath/datapath.h"
 
 static bool may_absorb(const struct ticket *ticket, bool unreachable)
 {
@@ -18,7 +16,7 @@ static bool may_absorb(const struct ticket *ticket, bool unreachable)
 
 static bool lost_its_source(const struct ticket *ticket, const struct tuple *back)
 {
-    struct topology *topology = &ticket->service->conductor->topology;
+    struct topology *topology = &ticket->service->datapath->topology;
 
     return ticket->ending == ENDING_CUT_OFF &&
            (!host_addresses_find(topology_addresses(topology), &back->local) ||
@@ -27,7 +25,7 @@ static bool lost_its_source(const struct ticket *ticket, const struct tuple *bac
 
 static bool is_unreachable(const struct ticket *ticket, const struct flow *flow)
 {
-    uint64_t silence = flow_time_since(flow->backend.heard, ticket->service->conductor->loop.now);
+    uint64_t silence = flow_time_since(flow->backend.heard, ticket_now(ticket));
 
     return lost_its_source(ticket, &flow->plan.back) ||
            (ticket->ending == ENDING_VANISHED &&
@@ -37,7 +35,7 @@ static bool is_unreachable(const struct ticket *ticket, const struct flow *flow)
 static struct closing *begin(struct ticket *ticket, struct last_exchange exchange, bool unreachable)
 {
     struct closing *closing = must_resize(NULL, 1, sizeof(*closing));
-    uint64_t now = ticket->service->conductor->loop.now;
+    uint64_t now = ticket_now(ticket);
     bool has_closed = ticket->ending == ENDING_HALF_CLOSED;
 
     *closing = (struct closing){.since = now,
@@ -53,7 +51,7 @@ static struct closing *begin(struct ticket *ticket, struct last_exchange exchang
 void closing_begin_flow(struct ticket *ticket, const struct flow *flow)
 {
     const struct side *client = &flow->client;
-    uint64_t now = ticket->service->conductor->loop.now;
+    uint64_t now = ticket_now(ticket);
     uint32_t seq = serial_after(client->acked, client->next) ? client->acked : client->next;
     struct last_exchange exchange = {
         .reset_at = flow->state == FLOW_CLIENT_RESET ? flow_time_of(client->heard, now) : now,
@@ -83,7 +81,7 @@ void closing_begin_relay(struct ticket *ticket, enum ending ending)
     struct relay *relay = ticket->relay;
     struct relay_traffic traffic = relay_traffic(relay);
     uint32_t silence = vanish_time(ticket->service->config->probe_after);
-    struct last_exchange exchange = {.reset_at = ticket->service->conductor->loop.now,
+    struct last_exchange exchange = {.reset_at = ticket_now(ticket),
                                      .active = traffic.active,
                                      .unanswered = traffic.client_spoke_last &&
                                                    relay_closed_side(relay) != RELAY_BACKEND,
@@ -94,7 +92,7 @@ void closing_begin_relay(struct ticket *ticket, enum ending ending)
     ticket->ending = ending;
     if (ending == ENDING_HALF_CLOSED)
         relay_spare_client(relay);
-    ticket_give_up_place(ticket, NULL);
+    ticket_disconnect(ticket, NULL);
 
     struct closing *closing = begin(ticket, exchange, unreachable);
 
@@ -120,7 +118,7 @@ void closing_resume(struct ticket *ticket, const struct closing_slot *slot)
 
 bool closing_lasts(const struct ticket *ticket)
 {
-    return ticket_is_closing(ticket) &&
+    return ticket_is(ticket, IS_CLOSING) &&
            (ticket->phase != PHASE_CONFIRMING || ticket->closing->pinned);
 }
 
@@ -134,5 +132,32 @@ void closing_cut_short(struct ticket *ticket)
     if (ticket->phase == PHASE_CONFIRMING)
         confirm_conclude(ticket);
     else
-        hold_release(ticket);
+        ticket_finish(ticket);
+}
+
+static enum closing_step step_of(const struct ticket *ticket)
+{
+    /* A relay's socket dies with the daemon, which resets the backend. */
+    if (ticket->phase == PHASE_ABSORBING && !ticket->relay)
+        return CLOSING_ABSORB;
+    return ticket->phase == PHASE_CONFIRMING ? CLOSING_CONFIRM : CLOSING_HOLD;
+}
+
+void closing_pin(struct ticket *ticket)
+{
+    const struct backend *sorter = backend_of_sched(ticket->sched.sorter);
+
+    ticket->closing->pinned = true;
+
+    const struct closing_slot slot = {.closing = *ticket->closing,
+                                      .director = backend_of_sched(ticket->sched.director)->key,
+                                      .sorter =
+                                          sorter ? sorter->key : (struct backend_key){.tag = 0},
+                                      .service = ticket->service->index,
+                                      .arrived = (uint32_t)(ticket->sched.arrived / 1000),
+                                      .step = step_of(ticket),
+                                      .heavy = sorter != NULL,
+                                      .kernel_lane = ticket->pool != NULL};
+
+    closing_slot_save(ticket_flow(ticket), &slot);
 }

@@ -4,14 +4,17 @@
  */
 #pragma once
 
-#include "core/model.h"
+#include "core/ticket.h"
 
 /* For a disconnected ticket whose flow the client has reset, or the daemon has aborted. */
 void closing_begin_flow(struct ticket *ticket, const struct flow *flow);
 /* Ends an open relayed connection. */
 void closing_begin_relay(struct ticket *ticket, enum ending ending);
-/* For a ticket that has its slots, from the pinned copy that an earlier daemon left. */
+/* For an ENDED ticket that has its slots, from the pinned copy that an earlier daemon left. */
 void closing_resume(struct ticket *ticket, const struct closing_slot *slot);
+
+/* Writes its present step to the pinned map, unless that is full. */
+void closing_pin(struct ticket *ticket);
 
 /* Whether the ticket is closing, and for more than a moment. */
 bool closing_lasts(const struct ticket *ticket);

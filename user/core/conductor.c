@@ -1,283 +1,200 @@
 #include "core/conductor.h"
 
 #include <errno.h>
-#include <signal.h>
-#include <sys/signalfd.h>
-#include <unistd.h>
+#include <sys/resource.h>
+#include <utlist.h>
 
 #include "base/log.h"
-#include "base/memory.h"
-#include "base/systemd.h"
 #include "core/admission.h"
-#include "core/confirm.h"
+#include "core/dispatch.h"
+#include "core/guarding.h"
 #include "core/kernel_lane.h"
-#include "core/listeners.h"
-#include "core/reports.h"
-#include "core/reserves.h"
-#include "core/rest.h"
-#include "core/service.h"
-#include "core/sweep.h"
-#include "core/ticket.h"
-#include "core/udp_session.h"
+#include "core/relay_lane.h"
+#include "core/unload.h"
+#include "guard/pins.h"
 
-#define TICK_MS 1000
 #define TIMERS_PER_TURN 1024
-#define BREATH_US 4000
-#define LOG_LINES_PER_TICK 20
 
-enum loop_event {
-    EVENT_ALARM,
-    EVENT_REPORTS,
-    EVENT_RELAYS,
-    EVENT_STOP,
-    EVENT_COUNT,
-};
+/* Maps, programs, netlink and the like; then control clients and port blocks; then pipes. */
+#define FIXED_DESCRIPTORS 61
+#define SPARE_DESCRIPTORS_MAX 512
+#define PIPE_DESCRIPTORS_MAX 512
 
-struct main_loop {
-    struct conductor *conductor;
-    struct event *events[EVENT_COUNT];
-    struct rest rest;
-    struct timer tick;
-    uint64_t alarm_at;
-    uint64_t stop_deadline;
-    const bool *busy; /* if set, it alone decides when the loop ends */
-    size_t next_to_log;
-};
-
-void conductor_wake(struct conductor *conductor)
+static void share_out_descriptors(struct conductor *conductor)
 {
-    conductor->loop.now = clock_now();
-    reports_note_awake(conductor);
+    struct rlimit limit;
+
+    getrlimit(RLIMIT_NOFILE, &limit);
+    limit.rlim_cur = limit.rlim_max;
+    setrlimit(RLIMIT_NOFILE, &limit);
+    getrlimit(RLIMIT_NOFILE, &limit);
+
+    unsigned all = (unsigned)MIN(limit.rlim_cur, INT32_MAX);
+    unsigned rest = all - MIN(all, FIXED_DESCRIPTORS);
+    unsigned pipes = MIN(rest / 16, PIPE_DESCRIPTORS_MAX);
+
+    conductor->loop.descriptors = rest - MIN(rest / 4, SPARE_DESCRIPTORS_MAX) - pipes;
+    conductor->relays.pipes_left = pipes / 2;
 }
 
-/* A relay has its second descriptor set aside, so that a waiter can always be served. */
-bool conductor_has_descriptors(const struct conductor *conductor, unsigned count)
+static void connect_parts(struct conductor *conductor)
 {
-    return count + conductor->relays.count * 2 + HASH_COUNT(conductor->listeners) +
-               conductor->probes + conductor->sessions.sockets <=
-           conductor->descriptors;
+    struct services *services = &conductor->services;
+
+    services->loop = conductor->datapath.loop = conductor->tickets.loop = &conductor->loop;
+    services->datapath = conductor->tickets.datapath = &conductor->datapath;
+    services->tickets = conductor->sweep.tickets = &conductor->tickets;
+    services->events = &conductor->events;
+    services->listeners = &conductor->listeners;
+    services->sessions = &conductor->sessions;
+    services->sweep = &conductor->sweep;
+    conductor->listeners = (struct listeners){.services = services, .relays = &conductor->relays};
+    conductor->datapath.instance = conductor->instance;
+    conductor->relays.tell = relay_lane_on_event;
+    conductor->relays.now = &conductor->loop.now;
+}
+
+int conductor_open(struct conductor *conductor, const struct config *config)
+{
+    connect_parts(conductor);
+    slabs_open(&conductor->tickets, config->pools);
+    conductor->sessions.inbox = must_resize(NULL, 1, sizeof(struct inbox));
+    conductor->sessions.generation = arc4random();
+    conductor->datapath.injector.fd = -1;
+    conductor->last_tick = conductor->loop.started = conductor->loop.now = clock_now();
+    conductor->loop.base = event_base_new();
+    share_out_descriptors(conductor);
+
+    int error = event_queue_open(&conductor->events);
+    int relay_error = relays_open(&conductor->relays);
+
+    error = conductor->loop.base ? MIN(error, relay_error) : -ENOMEM;
+    return error ? log_failure(error, "cannot start") : 0;
+}
+
+int conductor_load(struct conductor *conductor, const struct config *config, bool joining)
+{
+    int error = datapath_load(&conductor->datapath, config, joining);
+
+    if (error)
+        return error;
+    if (conductor->datapath.programs.left_pins)
+        kernel_unload(conductor->instance, false, &(struct unload_result){});
+    conductor->services.places = &conductor->datapath.programs.conductor->places;
+    guarding_open(&conductor->services);
+    return 0;
+}
+
+void conductor_engage(struct conductor *conductor, const struct config *config)
+{
+    relays_allow_threads(&conductor->relays, config->workers ?: config_usable_cpus());
+    /* This makes up for what changed while no daemon was watching. */
+    sweep_request(&conductor->sweep, SWEEP_REROUTE | SWEEP_ADDRESSES);
+    datapath_engage(&conductor->datapath, config->source_ports);
+    if (guarding_needs_devices(config) || conductor->tickets.count ||
+        guard_pins_count_others(conductor->instance))
+        topology_attach(&conductor->datapath.topology);
 }
 
 static void serve_and_send(struct conductor *conductor)
 {
-    admission_settle(conductor);
-    /* First, or it could remove the entry of a connection that the packets below lead to. */
-    conntrack_flush(&conductor->conntrack);
-    injector_flush(&conductor->injector);
-    event_queue_flush(&conductor->event_queue);
+    admission_dispatch(&conductor->services);
+    datapath_flush(&conductor->datapath);
+    event_queue_flush(&conductor->events);
 }
 
 void conductor_catch_up(struct conductor *conductor)
 {
-    reports_drain(conductor);
+    datapath_wake_for(&conductor->datapath, WAKE_NEVER);
+    datapath_drain(&conductor->datapath);
     serve_and_send(conductor);
 }
 
-static void on_tick(struct timer *timer)
+bool conductor_turn(struct conductor *conductor)
 {
-    struct main_loop *loop = CONTAINER_OF(timer, struct main_loop, tick);
-    struct conductor *conductor = loop->conductor;
-    size_t count = conductor->config->service_count;
-    unsigned lines = 0;
-
-    for (size_t i = 0; i < count && lines < LOG_LINES_PER_TICK; i++)
-        lines += service_log_refusals(conductor->services[loop->next_to_log++ % count]);
-    if (!conductor->errand.loop)
-        services_reap(conductor, false);
-    reserves_mend(conductor);
-    pools_shrink(&conductor->tickets);
-    conductor->last_tick = conductor->loop.now;
-    if (conductor->ebpf)
-        port_supply_refresh(&conductor->ports);
-    timer_set(&conductor->loop, timer, conductor->loop.now + TICK_MS);
-}
-
-static void turn_away_waiters(struct service *service)
-{
-    struct opening *opening;
-    struct opening *next;
-
-    DL_FOREACH_SAFE(service->openings, opening, next) {
-        struct ticket *ticket = opening->ticket;
-
-        if (ticket->phase == PHASE_CONNECTING)
-            kernel_lane_recall(ticket);
-        if (ticket->phase <= PHASE_WAITING)
-            admission_turn_away(ticket, ENDING_STOPPED);
-    }
-}
-
-static void on_stop_signal(evutil_socket_t fd, short, void *context)
-{
-    struct main_loop *loop = context;
-    struct conductor *conductor = loop->conductor;
-    struct signalfd_siginfo signal;
-
-    if (conductor->errand.loop || read(fd, &signal, sizeof(signal)) < 0)
-        return;
-    systemd_notify("STOPPING=1");
-    conductor_wake(conductor);
-    loop->stop_deadline =
-        conductor->loop.now + (conductor->stopping ? 0 : conductor->config->stop_timeout);
-    conductor->stopping = true;
-    listeners_close(conductor);
-    reports_drain(conductor);
-    sessions_stop(conductor);
-    for (uint32_t index = 0; index < SERVICES_MAX; index++)
-        if (conductor->service_at[index])
-            turn_away_waiters(conductor->service_at[index]);
-    if (conductor->relays.count && loop->stop_deadline > conductor->loop.now)
-        announce(&conductor->event_queue, "stop", "",
-                 "stopping: %u relayed connections have StopTimeout to finish",
-                 conductor->relays.count);
-}
-
-static void on_relays_ready(evutil_socket_t fd, short what, void *context)
-{
-    struct main_loop *loop = context;
-
-    (void)fd, (void)what;
-    conductor_wake(loop->conductor);
-    perch_leave(loop->conductor);
-    loop->rest.relayed = true;
-    relays_run(&loop->conductor->relays);
-}
-
-/* The work of these two is done at every turn of the loop. */
-static void on_nudge(evutil_socket_t, short what, void *context)
-{
-    struct main_loop *loop = context;
-
-    if (what & EV_TIMEOUT)
-        loop->alarm_at = NEVER;
-}
-
-static int add_events(struct main_loop *loop, int stop_signals)
-{
-    struct conductor *conductor = loop->conductor;
-    struct event_base *base = conductor->loop.base;
-    const short readable = EV_READ | EV_PERSIST;
-
-    loop->events[EVENT_ALARM] = evtimer_new(base, on_nudge, loop);
-    loop->events[EVENT_REPORTS] =
-        event_new(base, conductor->ebpf ? conductor->programs.map.reports : -1,
-                  conductor->ebpf ? readable : 0, on_nudge, loop);
-    loop->events[EVENT_RELAYS] =
-        event_new(base, conductor->relays.epoll_fd, readable, on_relays_ready, loop);
-    loop->events[EVENT_STOP] = event_new(base, stop_signals, readable, on_stop_signal, loop);
-    for (int i = 0; i < EVENT_COUNT; i++)
-        if (!loop->events[i] || event_add(loop->events[i], NULL))
-            return log_failure(-ENOMEM, "cannot start the event loop");
-    return 0;
-}
-
-/* An alarm that is early costs one idle turn, which is cheaper than moving it for every ticket. */
-static void set_alarm(struct main_loop *loop, uint64_t when)
-{
-    uint64_t delay = when > loop->conductor->loop.now ? when - loop->conductor->loop.now : 0;
-    struct timeval after = {(time_t)(delay / 1000), (suseconds_t)(delay % 1000 * 1000)};
-
-    if (when >= loop->alarm_at)
-        return;
-    loop->alarm_at = when;
-    evtimer_add(loop->events[EVENT_ALARM], &after);
-}
-
-static bool is_over(const struct main_loop *loop)
-{
-    const struct conductor *conductor = loop->conductor;
-
-    if (loop->busy)
-        return !*loop->busy;
-    return conductor->stopping && (conductor->loop.now >= loop->stop_deadline ||
-                                   (!conductor->relays.count && !confirm_delays_stop(conductor)));
-}
-
-/* Returns whether it has left no work for the next one. */
-static bool turn(struct main_loop *loop)
-{
-    struct conductor *conductor = loop->conductor;
-
-    conductor_wake(conductor);
-    reports_drain(conductor);
-    admission_settle(conductor);
+    datapath_wake_for(&conductor->datapath, WAKE_NEVER);
+    datapath_drain(&conductor->datapath);
+    admission_dispatch(&conductor->services);
     timers_run(&conductor->loop, TIMERS_PER_TURN);
 
-    bool reaped = tickets_reap(conductor);
+    bool reaped = tickets_reap(&conductor->tickets);
 
     serve_and_send(conductor);
-    sweep_if_reports_lost(conductor);
+    sweep_if_reports_lost(&conductor->sweep);
     return reaped;
 }
 
-void conductor_breathe(struct conductor *conductor, size_t cost_us)
+void conductor_tick(struct conductor *conductor)
 {
-    struct errand *errand = &conductor->errand;
-
-    if (!errand->loop || (errand->spent_us += cost_us) < BREATH_US)
-        return;
-    errand->spent_us = 0;
-    event_base_loop(conductor->loop.base, EVLOOP_ONCE | EVLOOP_NONBLOCK);
-    turn(errand->loop);
+    services_tick(&conductor->services);
+    datapath_tick(&conductor->datapath);
+    slabs_shrink(&conductor->tickets);
+    conductor->last_tick = conductor->loop.now;
 }
 
-static void run_errand(struct main_loop *loop)
+void conductor_stop(struct conductor *conductor)
 {
-    struct errand *errand = &loop->conductor->errand;
+    struct handshake *handshake;
+    struct handshake *next;
 
-    if (!errand->run)
-        return;
-    perch_leave(loop->conductor);
-    errand->loop = loop;
-    errand->run(errand->context);
-    *errand = (struct errand){};
-}
+    conductor->services.stopping = true;
+    listeners_close(&conductor->listeners);
+    datapath_drain(&conductor->datapath);
+    sessions_stop(&conductor->sessions);
+    for (struct service *service = conductor->services.list; service; service = service->next) {
+        DL_FOREACH_SAFE(service->handshakes, handshake, next) {
+            struct ticket *ticket = handshake->ticket;
 
-void conductor_serve(struct main_loop *loop)
-{
-    struct conductor *conductor = loop->conductor;
-
-    loop->alarm_at = loop->stop_deadline = NEVER;
-    loop->tick.fire = on_tick;
-    timer_set(&conductor->loop, &loop->tick, conductor->loop.now + TICK_MS);
-    for (bool done = turn(loop); !is_over(loop); done = turn(loop)) {
-        bool idle = rest_between_turns(conductor, &loop->rest) && done &&
-                    reports_prepare_to_sleep(conductor);
-
-        if (idle)
-            set_alarm(loop, MIN(timers_next(&conductor->loop), loop->stop_deadline));
-        event_base_loop(conductor->loop.base, idle ? EVLOOP_ONCE : EVLOOP_ONCE | EVLOOP_NONBLOCK);
-        run_errand(loop);
+            if (ticket->phase == PHASE_CONNECTING)
+                kernel_lane_recall(ticket);
+            if (ticket_is(ticket, IS_ARRIVING | IS_QUEUED))
+                ticket_cut(ticket, ENDING_STOPPED);
+        }
     }
-    timer_set(&conductor->loop, &loop->tick, NEVER);
-    perch_leave(conductor);
-    for (size_t i = 0; i < conductor->config->service_count; i++)
-        service_log_refusals(conductor->services[i]);
 }
 
-void conductor_serve_while(struct main_loop *loop, const bool *busy)
+void conductor_release_connections(struct conductor *conductor)
 {
-    event_del(loop->events[EVENT_STOP]);
-    loop->busy = busy;
-    conductor_serve(loop);
-    loop->busy = NULL;
+    guarding_close(&conductor->services);
+    listeners_close(&conductor->listeners);
+    tickets_close(&conductor->tickets);
+    services_reap(&conductor->services, true);
 }
 
-struct main_loop *conductor_open_loop(struct conductor *conductor, int stop_signals)
+/* Returns whether anything stays for the next daemon. */
+static bool leave_kernel(const struct conductor *conductor)
 {
-    struct main_loop *loop = must_calloc(1, sizeof(*loop));
+    struct unload_result result;
+    int error = kernel_leave(conductor->instance, &result);
 
-    loop->conductor = conductor;
-    if (add_events(loop, stop_signals) == 0)
-        return loop;
-    conductor_close_loop(loop);
-    return NULL;
+    if (result.guards)
+        log_line("the guards stay in force until `penstock --instance %s unload`",
+                 conductor->instance->name);
+    if (result.held)
+        log_line("slots are still held for ended connections: start again to keep them, "
+                 "or run `penstock --instance %s unload`",
+                 conductor->instance->name);
+    if (error == -EBUSY)
+        log_line("%u connections keep flowing in the kernel: start again to adopt them, "
+                 "or run `penstock --instance %s unload --force`",
+                 result.open, conductor->instance->name);
+    else if (error)
+        log_failure(error, "cannot unload");
+    return error || result.guards || result.held;
 }
 
-void conductor_close_loop(struct main_loop *loop)
+bool conductor_close(struct conductor *conductor)
 {
-    for (int i = 0; loop && i < EVENT_COUNT; i++)
-        if (loop->events[i])
-            event_free(loop->events[i]);
-    free(loop);
+    bool had_programs = conductor->datapath.programs.skeleton;
+
+    free(conductor->services.configured);
+    free(conductor->sessions.inbox);
+    free(conductor->sweep.departed.at);
+    heap_free(&conductor->loop.timers);
+    relays_close(&conductor->relays);
+    datapath_close(&conductor->datapath);
+    event_queue_close(&conductor->events);
+    if (conductor->loop.base)
+        event_base_free(conductor->loop.base);
+    return had_programs && leave_kernel(conductor);
 }

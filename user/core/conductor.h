@@ -1,28 +1,45 @@
-/* The scheduler thread's event loop. */
+/* The conductor owns every part of the core. One thread runs it. Failures are logged. */
 #pragma once
 
-#include "core/model.h"
+#include "core/listeners.h"
+#include "core/slab.h"
+#include "core/sweep.h"
+#include "core/udp_session.h"
+#include "datapath/datapath.h"
+#include "sched/wait_mode.h"
 
-/* Does all that can fail. Logs why and returns NULL if it does. */
-struct main_loop *conductor_open_loop(struct conductor *conductor, int stop_signals);
-/* Serves until the signalfd `stop_signals` is readable. */
-void conductor_serve(struct main_loop *loop);
-/* Runs the loop again after a stop, for the connections that remain. It ignores the signals. */
-void conductor_serve_while(struct main_loop *loop, const bool *busy);
-void conductor_close_loop(struct main_loop *loop);
+struct conductor {
+    const struct instance *instance;
+    struct loop loop;
+    struct datapath datapath;
+    struct relays relays;
+    struct event_queue events;
+    struct tickets tickets;
+    struct services services;
+    struct listeners listeners;
+    struct sessions sessions;
+    struct sweep sweep;
+    struct wait_mode wait_mode;
+    _Atomic uint64_t last_tick;
+};
 
-/* Every event handler begins with this. */
-void conductor_wake(struct conductor *conductor);
-/* Handles the reports that are pending, serves waiters and sends what is queued. */
+/* Call conductor_close() after this, whatever fails later. */
+int conductor_open(struct conductor *conductor, const struct config *config);
+/* Changes nothing that a running daemon would notice, if `joining` one. */
+int conductor_load(struct conductor *conductor, const struct config *config, bool joining);
+/* For the instance's only daemon: attaches the forwarder and claims source ports. */
+void conductor_engage(struct conductor *conductor, const struct config *config);
+
+/* Handles reports and timers, and serves waiters. Returns whether it has left no work over. */
+bool conductor_turn(struct conductor *conductor);
+/* The same without the timers. */
 void conductor_catch_up(struct conductor *conductor);
-bool conductor_has_descriptors(const struct conductor *conductor, unsigned count);
+/* Call about once a second. */
+void conductor_tick(struct conductor *conductor);
 
-/* Rough costs, so that a small errand is never interrupted, however slow the machine. */
-#define BACKEND_COST_US 2
-#define SOCKET_COST_US 20
-
-/*
- * A long errand calls this wherever all is in a state to serve, with the cost of what it has done
- * since. Every few milliseconds, the loop then gets a turn. Outside an errand it does nothing.
- */
-void conductor_breathe(struct conductor *conductor, size_t cost_us);
+/* Closes the listeners, and turns away whoever has not reached a backend. */
+void conductor_stop(struct conductor *conductor);
+/* Ends the relayed connections. */
+void conductor_release_connections(struct conductor *conductor);
+/* Leaves in the kernel only what open connections need. Returns whether that is anything. */
+bool conductor_close(struct conductor *conductor);

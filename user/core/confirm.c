@@ -1,12 +1,11 @@
 #include "core/confirm.h"
 
-#include <bpf/bpf.h>
 #include <sys/param.h>
 
-#include "core/closing_map.h"
+#include "core/closing.h"
 #include "core/hold.h"
-#include "core/path.h"
-#include "core/ticket.h"
+#include "core/slab.h"
+#include "datapath/datapath.h"
 
 #define FIRST_REPEAT_MS 25
 #define DOUBLINGS_MAX 6
@@ -27,7 +26,7 @@ void confirm_send(const struct ticket *ticket, uint32_t behind, uint8_t flags)
 {
     const struct closing *closing = ticket->closing;
 
-    inject_segment(&ticket->service->conductor->injector, closing->hop, &closing->back,
+    inject_segment(&ticket->service->datapath->injector, closing->hop, &closing->back,
                    (struct bare_segment){closing->seq - behind, flags & FLAG_ACK ? closing->ack : 0,
                                          flags, closing->window});
 }
@@ -42,17 +41,13 @@ static void reset_and_probe(const struct ticket *ticket)
 
 void confirm_conclude(struct ticket *ticket)
 {
-    struct conductor *conductor = ticket->service->conductor;
 
     if (ticket->closing->repeats >= SYN_FROM_REPEAT)
         confirm_send(ticket, -(SYN_LEAD + 1), FLAG_RST);
-    if (ticket->pool)
-        port_pool_give(ticket->pool, ticket->port, (struct port_history){}, conductor->loop.now);
+    ticket_free_port(ticket, (struct port_history){});
     /* A half-closed client was told nothing, and the host must reset it if it sends again. */
-    if (!ticket->pool || ticket->ending == ENDING_HALF_CLOSED) {
-        conductor->programs.command->flow.plan.back = ticket->closing->back;
-        ticket_order(ticket, OP_FORGET);
-    }
+    if (!ticket->pool || ticket->ending == ENDING_HALF_CLOSED)
+        flow_forget(ticket_flow(ticket), &ticket->closing->back);
     hold_begin(ticket);
 }
 
@@ -62,15 +57,13 @@ static bool is_hopeless(const struct ticket *ticket)
     const struct closing *closing = ticket->closing;
 
     return (closing->unreachable && closing->repeats >= QUICK_REPEATS) ||
-           ticket->service->conductor->loop.now >=
-               closing->since + 2ULL * ticket->service->config->probe_after;
+           ticket_now(ticket) >= closing->since + 2ULL * ticket->service->config->probe_after;
 }
 
 void confirm_on_timer(struct ticket *ticket)
 {
-    struct conductor *conductor = ticket->service->conductor;
     struct closing *closing = ticket->closing;
-    struct route route = topology_route_to(&conductor->topology, &closing->back);
+    struct route route = topology_route_to(&ticket->service->datapath->topology, &closing->back);
 
     closing->hop = route.hop ? route.hop : closing->hop;
     closing->repeats = MIN(closing->repeats + 1, DOUBLINGS_MAX);
@@ -83,42 +76,31 @@ void confirm_on_timer(struct ticket *ticket)
     if (closing->repeats >= SYN_FROM_REPEAT)
         confirm_send(ticket, -SYN_LEAD, FLAG_SYN);
     if (!closing->pinned)
-        closing_map_save(ticket);
-    ticket_set_timer(ticket, conductor->loop.now + (FIRST_REPEAT_MS << closing->repeats));
+        closing_pin(ticket);
+    ticket_set_timer(ticket, ticket_now(ticket) + (FIRST_REPEAT_MS << closing->repeats));
 }
 
-bool confirm_delays_stop(const struct conductor *conductor)
+bool confirm_delays_stop(const struct tickets *tickets)
 {
-    return conductor->confirming &&
-           conductor->loop.now < conductor->last_reset_at + QUICK_REPEATS_MS;
-}
-
-/* Makes the forwarder report what the backend says on a tuple that no flow has. */
-static bool listen_in(const struct ticket *ticket)
-{
-    struct programs *programs = &ticket->service->conductor->programs;
-    const struct tuple *back = &ticket->closing->back;
-    struct return_path path = {.generation = ticket->generation, .ticket = ticket->id};
-
-    programs->ports->of[ntohs(back->local_port)] |= PORT_SOURCE;
-    return bpf_map_update_elem(programs->map.returns, back, &path, BPF_ANY) == 0;
+    return tickets->confirming && tickets->loop->now < tickets->last_reset_at + QUICK_REPEATS_MS;
 }
 
 void confirm_begin(struct ticket *ticket, bool reset_was_sent)
 {
     struct closing *closing = ticket->closing;
-    uint64_t now = ticket->service->conductor->loop.now;
+    uint64_t now = ticket_now(ticket);
 
-    if (!ticket->pool && !(closing->hop && listen_in(ticket))) {
+    if (!ticket->pool &&
+        !(closing->hop && flow_watch_return(ticket_flow(ticket), &closing->back) == 0)) {
         hold_begin(ticket);
         return;
     }
-    closing->since = ticket->service->conductor->last_reset_at = now;
+    closing->since = ticket->service->tickets->last_reset_at = now;
     closing->repeats = closing->answers = 0;
-    ticket_enter(ticket, PHASE_CONFIRMING, now + FIRST_REPEAT_MS);
+    ticket_step(ticket, EVENT_CONFIRM, now + FIRST_REPEAT_MS);
     /* Most are confirmed at once, and are spared the map. */
     if (closing->pinned || closing->hold_until > now)
-        closing_map_save(ticket);
+        closing_pin(ticket);
     if (reset_was_sent)
         confirm_send(ticket, PROBE_LAG, FLAG_ACK);
     else
@@ -134,7 +116,7 @@ void confirm_relay_reset(struct ticket *ticket)
     if (path_of(backend)->relay_reason == NO_RELAY_REASON &&
         !backend->path.nat_checks[POOL_TCP].translated &&
         relay_describe_backend(ticket->relay, &end)) {
-        struct topology *topology = &ticket->service->conductor->topology;
+        struct topology *topology = &ticket->service->datapath->topology;
         struct route route = topology_route(topology, &end.tuple.local, &end.tuple.remote);
 
         closing->back = end.tuple;
@@ -146,12 +128,11 @@ void confirm_relay_reset(struct ticket *ticket)
         closing->unreachable |=
             !host_addresses_find(topology_addresses(topology), &end.tuple.local);
     }
-    relay_close(ticket->relay);
-    ticket->relay = NULL;
+    ticket_close_relay(ticket);
     confirm_begin(ticket, true);
 }
 
-void confirm_on_answer(struct ticket *ticket, const struct answer *answer)
+void confirm_on_segment(struct ticket *ticket, const struct tuple *, const struct answer *answer)
 {
     struct closing *closing = ticket->closing;
 

@@ -4,8 +4,8 @@
  */
 #pragma once
 
-#include "core/model.h"
+#include "core/ticket.h"
 
 /* Call each time a ticket's SYN has gone unanswered. True: the backend now goes by relay. */
-bool witness_blames_the_lane(struct ticket *ticket);
-void witness_dismiss(struct opening *opening);
+bool connect_test_blames_lane(struct ticket *ticket);
+void connect_test_stop(struct handshake *handshake);

@@ -2,15 +2,12 @@
 
 #include <sys/param.h>
 
-#include "core/admission.h"
-#include "core/backend.h"
 #include "core/capacity.h"
 #include "core/closing.h"
+#include "core/dispatch.h"
 #include "core/flow_watch.h"
 #include "core/guarding.h"
-#include "core/kernel_lane.h"
-#include "core/ticket.h"
-#include "core/udp_relayed.h"
+#include "core/slab.h"
 
 #define TICKETS_PER_PAGE 16384
 #define ID_TICKET_BITS 28
@@ -34,35 +31,22 @@ static enum connection_state running_state_of(const struct ticket *ticket, const
 
 static enum connection_state state_of(const struct ticket *ticket, const struct flow *flow)
 {
-    switch (ticket->phase) {
-    case PHASE_HELD:
-    case PHASE_WAITING:
-        return CONNECTION_WAITING;
-    case PHASE_HANDSHAKE:
-    case PHASE_GREETING:
-    case PHASE_ANSWERED:
-        return CONNECTION_HANDSHAKE;
-    case PHASE_CONNECTING:
-    case PHASE_DIALING:
-        return CONNECTION_CONNECTING;
-    case PHASE_ABSORBING:
-        return CONNECTION_ABSORBING;
-    case PHASE_CONFIRMING:
-    case PHASE_HOLDING:
-        return CONNECTION_CLOSING;
-    default:
+    if (ticket_is(ticket, IS_ESTABLISHED))
         return running_state_of(ticket, flow);
-    }
+    if (ticket_is(ticket, IS_CLOSING))
+        return ticket->phase == PHASE_ABSORBING ? CONNECTION_ABSORBING : CONNECTION_CLOSING;
+    if (ticket_is(ticket, IS_ARRIVING) || ticket->phase == PHASE_ANSWERED)
+        return CONNECTION_HANDSHAKE;
+    return ticket_is(ticket, IS_QUEUED) ? CONNECTION_WAITING : CONNECTION_CONNECTING;
 }
 
 static enum lane lane_of(const struct ticket *ticket)
 {
-    if (ticket->phase == PHASE_HELD ||
-        (ticket_is_session(ticket) && ticket->phase == PHASE_WAITING))
+    if (ticket_is(ticket, IS_QUEUED) && !ticket_is(ticket, HAS_RELAY))
         return LANE_AUTO;
-    if (ticket_is_closing(ticket))
+    if (ticket_is(ticket, IS_CLOSING))
         return ticket->pool ? LANE_KERNEL : LANE_RELAY;
-    return ticket_on_kernel_lane(ticket) ? LANE_KERNEL : LANE_RELAY;
+    return ticket_is(ticket, ON_KERNEL_LANE) ? LANE_KERNEL : LANE_RELAY;
 }
 
 static void describe(const struct ticket *ticket, const struct flow *flow,
@@ -71,7 +55,7 @@ static void describe(const struct ticket *ticket, const struct flow *flow,
     const struct backend *backend = ticket->sched.director ? ticket_target(ticket) : NULL;
     const struct tuple *client = &ticket->client;
     struct relay_traffic traffic = ticket_traffic(ticket, flow);
-    uint64_t now = ticket->service->conductor->loop.now;
+    uint64_t now = ticket_now(ticket);
 
     *view = (struct connection_view){.id = id_of(ticket),
                                      .client = {client->remote, client->remote_port, 0},
@@ -79,7 +63,7 @@ static void describe(const struct ticket *ticket, const struct flow *flow,
                                      .state = state_of(ticket, flow),
                                      .lane = lane_of(ticket),
                                      .heavy = ticket->heavy,
-                                     .udp = ticket_is_session(ticket),
+                                     .udp = client->protocol == IPPROTO_UDP,
                                      .age_ms = now - ticket->sched.arrived,
                                      .idle_ms = now - MIN(now, traffic.active),
                                      .bytes_from_client = traffic.from_client,
@@ -111,7 +95,8 @@ static bool matches(const struct ticket *ticket, const struct connection_query *
     /* To free a slot that the backend may be using takes a `kill` that names it. */
     bool closing = closing_lasts(ticket) && (!query->kill || filter->id);
 
-    return (ticket_is_open(ticket) || closing) && (!filter->id || filter->id == id_of(ticket)) &&
+    return (ticket_is(ticket, IS_OPEN) || closing) &&
+           (!filter->id || filter->id == id_of(ticket)) &&
            (!query->service || query->service == ticket->service) &&
            (!query->backend || is_of(query->backend, ticket->sched.director) ||
             is_of(query->backend, ticket->sched.sorter)) &&
@@ -121,74 +106,58 @@ static bool matches(const struct ticket *ticket, const struct connection_query *
 static void list_if_matching(struct ticket *ticket, const struct connection_query *query,
                              struct connection_page *page)
 {
-    if (matches(ticket, query) && ticket_on_kernel_lane(ticket))
-        flow_watch_review(ticket);
-    if (!matches(ticket, query))
+    bool forwarded = ticket_is(ticket, ON_KERNEL_LANE);
+    struct flow flow;
+
+    if (!matches(ticket, query) || (forwarded && !flow_watch_review(ticket, &flow)))
         return;
-    if (ticket->phase == PHASE_RELAYING && ticket->relay)
+    if (ticket->phase == PHASE_RELAYING)
         relay_note_progress(ticket->relay);
-    describe(ticket,
-             ticket_on_kernel_lane(ticket) ? &ticket->service->conductor->programs.command->flow
-                                           : NULL,
-             &page->at[page->count++]);
-    if (query->kill && ticket_is_closing(ticket))
+    describe(ticket, forwarded ? &flow : NULL, &page->at[page->count++]);
+    if (query->kill && ticket_is(ticket, IS_CLOSING))
         closing_cut_short(ticket);
     else if (query->kill)
-        connections_cut(ticket, ENDING_KILLED);
+        ticket_cut(ticket, ENDING_KILLED);
 }
 
-void connections_list(struct conductor *conductor, const struct connection_query *query,
+void connections_list(struct services *services, const struct connection_query *query,
                       struct connection_page *page)
 {
-    uint32_t capacity = conductor->tickets.capacity;
+    uint32_t capacity = services->tickets->capacity;
     uint64_t end = MIN((uint64_t)page->cursor + TICKETS_PER_PAGE, capacity);
 
     if (page->cursor & GUARD_CURSOR) {
-        guarding_list(conductor->guards, query, page);
+        guarding_list(services->guards, query, page);
         return;
     }
     for (page->count = 0; page->cursor < end && page->count < CONNECTION_PAGE_SIZE;) {
-        struct ticket *ticket = ticket_at(conductor, page->cursor);
+        struct ticket *ticket = ticket_at(services->tickets, page->cursor);
 
         if (ticket)
             list_if_matching(ticket, query, page);
-        doze_if_settled(conductor, page->cursor++);
+        ticket_pack(services->tickets, page->cursor++);
     }
     if (page->cursor >= capacity)
-        page->cursor = guards_are_loaded(conductor->guards) && !query->backend ? GUARD_CURSOR : 0;
-}
-
-void connections_cut(struct ticket *ticket, enum ending ending)
-{
-    if (ticket->phase == PHASE_CONNECTING)
-        kernel_lane_recall(ticket);
-    if (ticket_on_kernel_lane(ticket))
-        flow_watch_abort(ticket, ending);
-    else if (ticket->relay && (ticket->phase == PHASE_DIALING || ticket->phase == PHASE_RELAYING))
-        closing_begin_relay(ticket, ending);
-    else if (ticket_is_session(ticket) && ticket->phase == PHASE_RELAYING)
-        relayed_end(ticket, ending);
-    else
-        admission_turn_away(ticket, ending);
+        page->cursor = guards_are_loaded(services->guards) && !query->backend ? GUARD_CURSOR : 0;
 }
 
 static void cut_if_relayed(struct ticket *ticket, void *)
 {
     if (ticket->phase == PHASE_ABSORBING && ticket->relay)
         closing_cut_short(ticket);
-    else if (ticket_is_open(ticket) && !ticket_on_kernel_lane(ticket))
-        connections_cut(ticket, ENDING_STOPPED);
+    else if (ticket_is(ticket, IS_OPEN) && !ticket_is(ticket, ON_KERNEL_LANE))
+        ticket_cut(ticket, ENDING_STOPPED);
 }
 
-void connections_cut_relayed(struct conductor *conductor)
+void connections_cut_relayed(struct tickets *tickets)
 {
-    tickets_walk(conductor, (struct ticket_walk){.visit = cut_if_relayed});
+    tickets_walk(tickets, (struct ticket_walk){.visit = cut_if_relayed});
 }
 
 /* The report of an orderly close may have lain in the ring for a while. */
 static uint64_t end_time(const struct ticket *ticket, const struct flow *flow)
 {
-    uint64_t now = ticket->service->conductor->loop.now;
+    uint64_t now = ticket_now(ticket);
 
     if (!flow || flow->state != FLOW_FINISHED)
         return now;
@@ -208,7 +177,7 @@ static bool has_succeeded(const struct ticket *ticket, const struct flow *flow)
 void connections_record_end(const struct ticket *ticket, const struct flow *flow)
 {
     struct service *service = ticket->service;
-    struct event_queue *event_queue = &service->conductor->event_queue;
+    struct event_queue *events = service->events;
     bool ran = ticket->sched.state == TICKET_RUNNING;
     uint64_t age = end_time(ticket, flow) - ticket->sched.arrived;
     uint64_t wait = ran ? ticket->waited : age;
@@ -218,7 +187,7 @@ void connections_record_end(const struct ticket *ticket, const struct flow *flow
         capacity_note_end(backend_of_sched(ticket->sched.director), age - wait,
                           has_succeeded(ticket, flow));
     }
-    if (!service->config->log_connections && !event_queue->subscribed)
+    if (!service->config->log_connections && !events->subscribed)
         return;
 
     struct event_record record = {.for_the_log = service->config->log_connections,
@@ -228,5 +197,5 @@ void connections_record_end(const struct ticket *ticket, const struct flow *flow
                                           .duration_ms = age - wait}};
 
     describe(ticket, flow, &record.end.connection);
-    event_queue_put(event_queue, &record);
+    event_queue_put(events, &record);
 }

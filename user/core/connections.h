@@ -1,7 +1,7 @@
 /* Single connections, as operators list, log and end them. */
 #pragma once
 
-#include "core/model.h"
+#include "core/ticket.h"
 
 struct connection_query {
     const struct connection_filter *filter;
@@ -11,11 +11,9 @@ struct connection_query {
 };
 
 bool connections_filter_takes(const struct connection_filter *filter, const struct tuple *client);
-void connections_list(struct conductor *conductor, const struct connection_query *query,
+void connections_list(struct services *services, const struct connection_query *query,
                       struct connection_page *page);
-/* Resets both ends of an open ticket's connection, whatever its phase. */
-void connections_cut(struct ticket *ticket, enum ending ending);
 /* For a stop: resets all that would end with the daemon, so that their holds are pinned. */
-void connections_cut_relayed(struct conductor *conductor);
+void connections_cut_relayed(struct tickets *tickets);
 /* `flow` is its last state, or NULL. */
 void connections_record_end(const struct ticket *ticket, const struct flow *flow);

@@ -1,12 +1,8 @@
 #include "core/fleet_shares.h"
 
-#include "base/memory.h"
-#include "core/backend.h"
 #include "core/capacity.h"
-#include "core/service.h"
+#include "core/checks.h"
 #include "fleet/member.h"
-#include "health/check.h"
-#include "health/probe.h"
 
 #define TOTAL_SUFFIX "/total"
 
@@ -91,11 +87,6 @@ static uint32_t clients_on(const struct backend *backend)
     return backend->sched.running - backend->check_has_slot;
 }
 
-static bool has_starved_check(const struct backend *backend)
-{
-    return backend->check && backend->check->starved_since;
-}
-
 static uint32_t ceiling_of(const struct backend *backend)
 {
     return MIN(capacity_own_limit(backend), backend->share.limit->own.lowest);
@@ -124,14 +115,14 @@ static void apply_to_backend(struct service_sample *sample, struct backend *back
     keep_target(&backend->share.limit->own, sample->service->config->name, backend->config.name);
     if (take_cap(&backend->share) || is_new)
         capacity_publish(backend);
-    if (has_starved_check(backend))
+    if (check_awaits_slot(backend))
         check_offer_slot(backend);
     excess_for(sample, backend)->headroom += headroom_of(backend);
     if (backend->key.sorter)
         return;
     sample->has_directors |= backend->admin_state != ADMIN_REMOVED;
     sample->checks += backend->check_has_slot;
-    sample->starved_checks += has_starved_check(backend);
+    sample->starved_checks += check_awaits_slot(backend);
     /* What has spilled would have gone to a primary with a larger share. */
     if (backend->sched.terms.tier == TIER_SPILL)
         sample->directors[TIER_PRIMARY].waiting += clients_on(backend);
@@ -145,23 +136,22 @@ static uint32_t part_of(uint64_t amount, uint32_t headroom, const struct excess 
 
 static void observe_backend(struct service_sample *sample, struct backend *backend)
 {
-    const struct conductor *conductor = sample->service->conductor;
     const struct excess *excess = excess_for(sample, backend);
     uint32_t headroom = headroom_of(backend);
     bool picked = has_picked(&backend->share, backend->sched.last_pick);
-    bool asks_for_check = has_starved_check(backend) && (backend->key.sorter || sample->total_free);
-    struct usage usage = {.limit = backend->config.multimax,
-                          .ceiling = backend->config.multimax,
-                          .running = backend->sched.running,
-                          .demand =
-                              clients_on(backend) + part_of(excess->waiting, headroom, excess),
-                          .refused = part_of(excess->refused, headroom, excess),
-                          .checks = backend->check_has_slot || asks_for_check,
-                          .used = picked || clients_on(backend),
-                          .retired = backend->admin_state == ADMIN_REMOVED || conductor->stopping};
+    bool asks_for_check = check_awaits_slot(backend) && (backend->key.sorter || sample->total_free);
+    struct usage usage = {
+        .limit = backend->config.multimax,
+        .ceiling = backend->config.multimax,
+        .running = backend->sched.running,
+        .demand = clients_on(backend) + part_of(excess->waiting, headroom, excess),
+        .refused = part_of(excess->refused, headroom, excess),
+        .checks = backend->check_has_slot || asks_for_check,
+        .used = picked || clients_on(backend),
+        .retired = backend->admin_state == ADMIN_REMOVED || sample->service->all->stopping};
 
     usage.ceiling = MIN(usage.ceiling, (uint64_t)capacity_own_limit(backend) + usage.checks);
-    member_observe(sample->member, backend->share.limit, &usage, conductor->loop.now);
+    member_observe(sample->member, backend->share.limit, &usage, sample->service->loop->now);
 }
 
 static uint32_t count_since(uint64_t *seen, uint64_t total, bool first)
@@ -192,7 +182,7 @@ static void apply_to_total(struct service_sample *sample)
         bind_share(sample->member, total, must_format("%s" TOTAL_SUFFIX, service->config->name));
     keep_target(&total->limit->own, service->config->name, NULL);
     if (take_cap(total))
-        service_unsettle(service);
+        service_mark_dirty(service);
     directors->total_limit = MIN(total_limit_of(service), total->cap);
 }
 
@@ -214,10 +204,9 @@ static void observe_total(struct service_sample *sample, uint32_t refused)
                           .refused = MIN(refused, headroom),
                           .checks = sample->checks + sample->starved_checks,
                           .used = picked || clients,
-                          .retired = !sample->has_directors || service->conductor->stopping};
+                          .retired = !sample->has_directors || service->all->stopping};
 
-    member_observe(sample->member, service->share.total.limit, &usage,
-                   service->conductor->loop.now);
+    member_observe(sample->member, service->share.total.limit, &usage, service->loop->now);
 }
 
 /* The total comes first, or two members could each hold one of a pair and wait for the other. */
@@ -250,25 +239,22 @@ static void exchange_service(struct service *service, struct member *member)
     sample.sorters.refused = count_since(&share->sorter_refusals,
                                          READ_ONCE(refusals[REFUSAL_SORTERS_FULL]), sample.renamed);
     apply_to_total(&sample);
-    for (backend = service->roster; backend; backend = backend->hh.next)
+    for (backend = service->backend_set; backend; backend = backend->hh.next)
         if (!backend_is_host_name(backend))
             apply_to_backend(&sample, backend);
     spread_excess(&sample, refused);
-    for (backend = service->roster; backend; backend = backend->hh.next)
+    for (backend = service->backend_set; backend; backend = backend->hh.next)
         if (!backend_is_host_name(backend))
             observe_backend(&sample, backend);
     observe_total(&sample, refused);
 }
 
-void exchange_shares(struct conductor *conductor, struct member *member)
+void exchange_shares(struct services *services, struct member *member)
 {
-    for (size_t i = 0; i < conductor->config->service_count; i++)
-        exchange_service(conductor->services[i], member);
-    for (uint32_t index = 0; conductor->has_removed && index < SERVICES_MAX; index++) {
-        struct service *service = conductor->service_at[index];
-
-        if (service && service->admin_state == ADMIN_REMOVED)
+    for (size_t i = 0; i < services->config->service_count; i++)
+        exchange_service(services->configured[i], member);
+    for (struct service *service = services->list; service; service = service->next)
+        if (service->admin_state == ADMIN_REMOVED)
             exchange_service(service, member);
-    }
-    member_end_sample(member, conductor->loop.now);
+    member_end_sample(member, services->loop->now);
 }

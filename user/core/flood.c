@@ -1,12 +1,10 @@
 #include "core/flood.h"
 
 #include <sys/param.h>
+#include <utlist.h>
 
-#include "base/memory.h"
-#include "core/admission.h"
+#include "core/arrival.h"
 #include "core/flow_watch.h"
-#include "core/service.h"
-#include "core/ticket.h"
 
 #define CHECK_MS 50
 
@@ -30,23 +28,23 @@ static uint64_t crowd_size(const struct service *service)
     const struct sched_service *sched = &service->sched;
     uint64_t scarcest = MIN(service->config->max_connection, sched->directors.slots);
 
-    scarcest = MIN(scarcest, service->conductor->config->max_connection);
+    scarcest = MIN(scarcest, service->all->config->max_connection);
     if (sched->sorters.slots)
         scarcest = MIN(scarcest, sched->sorters.slots);
     return MAX(1, MIN(scarcest / 4, CROWD_MAX));
 }
 
-static bool is_overdue(const struct opening *opening)
+static bool is_overdue(const struct handshake *handshake)
 {
-    return opening && opening->since + OVERDUE_MS <= opening->ticket->service->conductor->loop.now;
+    return handshake && handshake->since + OVERDUE_MS <= ticket_now(handshake->ticket);
 }
 
 static bool crowd_began_before(const struct service *service, uint64_t time, uint64_t margin)
 {
     uint64_t wanted = crowd_size(service);
 
-    for (const struct opening *opening = service->flood.unanswered;
-         opening && opening->since + margin <= time; opening = opening->next_unanswered)
+    for (const struct handshake *handshake = service->flood.unanswered;
+         handshake && handshake->since + margin <= time; handshake = handshake->next_unanswered)
         if (--wanted == 0)
             return true;
     return false;
@@ -59,7 +57,7 @@ static bool is_over_half(uint64_t count, uint64_t limit)
 
 static bool room_is_running_out(const struct service *service)
 {
-    const struct places *all = &service->conductor->state->places;
+    const struct places *all = service->all->places;
     const struct places *own = &service->state->places;
 
     return is_over_half(READ_ONCE(own->count.open), own->max_connection) ||
@@ -73,14 +71,14 @@ static bool proven_clients_pile_up(const struct service *service)
     if (!service->flood.unanswered || !room_is_running_out(service))
         return false;
 
-    const struct opening *newest = service->openings->prev;
-    const struct opening *opening = newest;
+    const struct handshake *newest = service->handshakes->prev;
+    const struct handshake *handshake = newest;
 
     for (int looked = 0; looked < CROWD_MAX; looked++) {
-        if (opening->ticket->phase == PHASE_WAITING)
-            return crowd_began_before(service, opening->since, OVERTAKEN_MS);
-        opening = opening->prev;
-        if (opening == newest)
+        if (handshake->ticket->phase == PHASE_WAITING)
+            return crowd_began_before(service, handshake->since, OVERTAKEN_MS);
+        handshake = handshake->prev;
+        if (handshake == newest)
             break;
     }
     return false;
@@ -96,31 +94,31 @@ static uint64_t refusals_for_room(const struct service *service)
 
 static bool has_just_filled(const struct service *service)
 {
-    return service->conductor->loop.now < service->flood.filled_at + HANDSHAKE_PROMPT_MS;
+    return service->loop->now < service->flood.filled_at + HANDSHAKE_PROMPT_MS;
 }
 
 /* Refusals pour in, and the handshakes that were under way before them have not finished. */
 static bool is_torrent(struct service *service)
 {
     struct flood_guard *flood = &service->flood;
-    struct opening *opening;
-    struct opening *next;
+    struct handshake *handshake;
+    struct handshake *next;
     uint64_t silent = 0;
 
     if (!has_just_filled(service) ||
         refusals_for_room(service) < flood->refusals_when_filled + TORRENT_REFUSALS)
         return false;
-    DL_FOREACH_SAFE(service->openings, opening, next) {
-        struct ticket *ticket = opening->ticket;
+    DL_FOREACH_SAFE(service->handshakes, handshake, next) {
+        struct ticket *ticket = handshake->ticket;
         bool was_there = ticket->sched.arrived <= flood->filled_at;
 
-        if (ticket_on_kernel_lane(ticket))
-            flow_watch_review(ticket);
+        if (ticket_is(ticket, ON_KERNEL_LANE))
+            flow_watch_review(ticket, &(struct flow){});
         silent +=
             was_there && (ticket->phase == PHASE_ANSWERED || ticket->phase == PHASE_HANDSHAKE);
     }
     flood->refusals_when_filled = refusals_for_room(service);
-    return is_over_half(silent, service->sched.running + service->handshaking);
+    return is_over_half(silent, service->sched.running + service->arriving);
 }
 
 /* A burst over a slow link also fills the places with unanswered tickets, but then it is over. */
@@ -134,30 +132,30 @@ static bool is_flooded(struct service *service)
     return (still_refusing &&
             is_over_half(flood->unanswered_count, READ_ONCE(service->state->places.count.open))) ||
            flood->unanswered_count >= UNANSWERED_MAX ||
-           crowd_began_before(service, service->conductor->loop.now, OVERDUE_MS) ||
+           crowd_began_before(service, service->loop->now, OVERDUE_MS) ||
            proven_clients_pile_up(service) || is_torrent(service);
 }
 
 static void begin_window(struct service *service)
 {
-    service->flood.window_end = service->conductor->loop.now + HANDSHAKE_TIMEOUT_MS;
+    service->flood.window_end = service->loop->now + HANDSHAKE_TIMEOUT_MS;
     service->flood.syns_at_window_start = READ_ONCE(service->state->unticketed_syns);
     service->flood.proven_in_window = 0;
 }
 
 static void set_proving(struct service *service, bool proving)
 {
-    struct opening *opening;
+    struct handshake *handshake;
 
     service->flood.proving = proving;
     service_publish_relay_reason(service);
-    announce(&service->conductor->event_queue, "flood", service->config->name, "%s",
+    announce(service->events, "flood", service->config->name, "%s",
              proving ? "SYN flood: clients go by relay, and must finish the handshake first"
                      : "the SYN flood is over");
     begin_window(service);
-    DL_FOREACH(service->openings, opening) {
-        if (proving && opening->ticket->phase == PHASE_HELD)
-            admission_hand_back(opening->ticket, RELAY_REASON_FLOOD);
+    DL_FOREACH(service->handshakes, handshake) {
+        if (proving && handshake->ticket->phase == PHASE_HELD)
+            arrival_hand_back(handshake->ticket, RELAY_REASON_FLOOD);
     }
 }
 
@@ -177,18 +175,17 @@ static void on_check(struct timer *timer)
 {
     struct service *service = CONTAINER_OF(timer, struct service, flood.timer);
     struct flood_guard *flood = &service->flood;
-    struct conductor *conductor = service->conductor;
 
     if (!flood->proving && is_flooded(service))
         set_proving(service, true);
     while (flood->proving && is_overdue(flood->unanswered))
         flood_give_up(flood->unanswered->ticket);
-    if (flood->proving && conductor->loop.now >= flood->window_end)
+    if (flood->proving && service->loop->now >= flood->window_end)
         review_window(service);
     if (!flood->proving && has_just_filled(service))
-        timer_set(&conductor->loop, timer, conductor->loop.now + TORRENT_CHECK_MS);
+        timer_set(service->loop, timer, service->loop->now + TORRENT_CHECK_MS);
     else if (flood->proving || flood->unanswered)
-        timer_set(&conductor->loop, timer, conductor->loop.now + CHECK_MS);
+        timer_set(service->loop, timer, service->loop->now + CHECK_MS);
 }
 
 void flood_init(struct service *service)
@@ -200,7 +197,7 @@ void flood_go_on_proving(struct service *service)
 {
     service->flood.proving = true;
     begin_window(service);
-    timer_set(&service->conductor->loop, &service->flood.timer, service->conductor->loop.now);
+    timer_set(service->loop, &service->flood.timer, service->loop->now);
 }
 
 /* With no cap to stop it, a flood keeps the daemon from its timers. Such waiters go by relay
@@ -208,15 +205,15 @@ void flood_go_on_proving(struct service *service)
 static bool queue_has_swelled(const struct service *service)
 {
     const struct sched_service *sched = &service->sched;
-    const struct opening *opening = service->openings;
+    const struct handshake *handshake = service->handshakes;
 
     if (service->config->lane != LANE_AUTO || sched->waiting % UNANSWERED_MAX ||
         sched->waiting < service->session_count + UNANSWERED_MAX / 2 ||
         sched->waiting <= group_free_slots(&sched->directors, false) + UNANSWERED_MAX / 2)
         return false;
     for (int young = 0; young < UNANSWERED_MAX; young++) {
-        opening = opening->prev;
-        if (opening->ticket->sched.arrived + HANDSHAKE_PROMPT_MS < service->conductor->loop.now)
+        handshake = handshake->prev;
+        if (handshake->ticket->sched.arrived + HANDSHAKE_PROMPT_MS < service->loop->now)
             return false;
     }
     return true;
@@ -225,18 +222,17 @@ static bool queue_has_swelled(const struct service *service)
 void flood_on_arrival(struct service *service)
 {
     struct flood_guard *flood = &service->flood;
-    struct conductor *conductor = service->conductor;
 
     if (!flood->proving && queue_has_swelled(service)) {
         set_proving(service, true);
-        timer_set(&conductor->loop, &flood->timer, conductor->loop.now + CHECK_MS);
+        timer_set(service->loop, &flood->timer, service->loop->now + CHECK_MS);
     }
     if (flood->proving || has_just_filled(service) ||
-        !(places_full(&service->state->places) || places_full(&conductor->state->places)))
+        !(places_full(&service->state->places) || places_full(service->all->places)))
         return;
-    flood->filled_at = conductor->loop.now;
+    flood->filled_at = service->loop->now;
     flood->refusals_when_filled = refusals_for_room(service);
-    timer_set(&conductor->loop, &flood->timer, conductor->loop.now + TORRENT_CHECK_MS);
+    timer_set(service->loop, &flood->timer, service->loop->now + TORRENT_CHECK_MS);
 }
 
 void flood_watch(struct ticket *ticket)
@@ -246,21 +242,20 @@ void flood_watch(struct ticket *ticket)
 
     if (!flood->unanswered)
         flood->refusals_seen = refusals_for_room(service);
-    DL_APPEND2(flood->unanswered, ticket->opening, prev_unanswered, next_unanswered);
+    DL_APPEND2(flood->unanswered, ticket->handshake, prev_unanswered, next_unanswered);
     flood->unanswered_count++;
     if (!timer_is_set(&flood->timer))
-        timer_set(&service->conductor->loop, &flood->timer,
-                  service->conductor->loop.now + CHECK_MS);
+        timer_set(service->loop, &flood->timer, service->loop->now + CHECK_MS);
 }
 
 void flood_unwatch(struct ticket *ticket)
 {
     struct flood_guard *flood = &ticket->service->flood;
 
-    if (!ticket->opening->prev_unanswered)
+    if (!ticket->handshake->prev_unanswered)
         return;
-    DL_DELETE2(flood->unanswered, ticket->opening, prev_unanswered, next_unanswered);
-    ticket->opening->prev_unanswered = NULL;
+    DL_DELETE2(flood->unanswered, ticket->handshake, prev_unanswered, next_unanswered);
+    ticket->handshake->prev_unanswered = NULL;
     flood->unanswered_count--;
 }
 

@@ -5,7 +5,23 @@
  */
 #pragma once
 
-#include "core/model.h"
+#include "base/loop.h"
+
+struct service;
+struct ticket;
+
+struct flood_guard {
+    struct timer timer;
+    struct handshake *unanswered; /* oldest first */
+    uint32_t unanswered_count;
+    bool proving;
+    uint64_t refusals_seen;
+    uint64_t filled_at; /* when arrivals last took every place */
+    uint64_t refusals_when_filled;
+    uint64_t window_end;
+    uint64_t syns_at_window_start;
+    uint64_t proven_in_window;
+};
 
 void flood_init(struct service *service);
 void flood_on_arrival(struct service *service);

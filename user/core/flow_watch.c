@@ -1,32 +1,23 @@
 #include "core/flow_watch.h"
 
+#include <errno.h>
 #include <sys/param.h>
 
-#include "core/admission.h"
 #include "core/closing.h"
-#include "core/flood.h"
+#include "core/dispatch.h"
 #include "core/half_closed.h"
-#include "core/hold.h"
 #include "core/idle.h"
-#include "core/service.h"
-#include "core/ticket.h"
-#include "core/udp_forwarded.h"
-#include "health/fitness.h"
+#include "datapath/datapath.h"
 
 /* Longer than the half second in which Linux answers only one probe. */
-#define DOUBT_PAUSE_MS 600
-
-static const struct flow *ordered_flow(const struct ticket *ticket)
-{
-    return &ticket->service->conductor->programs.command->flow;
-}
+#define PROBE_PAUSE_MS 600
 
 static void note_answer(const struct ticket *ticket)
 {
     struct backend *backend = ticket_target(ticket);
 
-    backend->path.answered_at = ticket->service->conductor->loop.now;
-    fitness_connect_succeeded(backend);
+    backend->path.answered_at = ticket_now(ticket);
+    health_connect_succeeded(backend);
 }
 
 static void count_served(struct ticket *ticket)
@@ -42,83 +33,101 @@ static void count_served(struct ticket *ticket)
 /* Returns when to look again, or NEVER if it has ended the flow. */
 static uint64_t probe_if_silent(struct ticket *ticket, const struct flow *flow)
 {
-    struct conductor *conductor = ticket->service->conductor;
     uint64_t after = ticket->service->config->probe_after;
     uint64_t interval = probe_interval(after);
-    uint64_t client = flow_time_since(flow->client.heard, conductor->loop.now);
-    uint64_t backend = flow_time_since(flow->backend.heard, conductor->loop.now);
+    uint64_t client = flow_time_since(flow->client.heard, ticket_now(ticket));
+    uint64_t backend = flow_time_since(flow->backend.heard, ticket_now(ticket));
     uint64_t longest = MAX(client, backend);
-    uint32_t since_probe = (uint32_t)conductor->loop.now - ticket->probed_at;
+    uint32_t since_probe = (uint32_t)ticket_now(ticket) - ticket->probed_at;
 
     if (longest < after) {
         ticket->probes = 0;
         /* Rounded up, so that the timers of many idle flows share a wake-up. */
-        return roundup(conductor->loop.now + after - longest + 1, interval / 16);
+        return roundup(ticket_now(ticket) + after - longest + 1, interval / 16);
     }
     if (ticket->probes && since_probe < interval)
-        return conductor->loop.now + interval - since_probe;
+        return ticket_now(ticket) + interval - since_probe;
     if (ticket->probes == PROBES_MAX && longest >= vanish_time(after)) {
-        flow_watch_abort(ticket, ENDING_VANISHED);
+        flow_watch_cut(ticket, ENDING_VANISHED);
         return NEVER;
     }
     ticket->probes = MIN(ticket->probes + 1, PROBES_MAX);
-    ticket->probed_at = (uint32_t)conductor->loop.now;
+    ticket->probed_at = (uint32_t)ticket_now(ticket);
     if (client >= after)
-        inject_probe(&conductor->injector, &ticket->client, flow, true);
+        inject_probe(&ticket->service->datapath->injector, &ticket->client, flow, true);
     if (backend >= after)
-        inject_probe(&conductor->injector, &ticket->client, flow, false);
-    return conductor->loop.now + interval;
+        inject_probe(&ticket->service->datapath->injector, &ticket->client, flow, false);
+    return ticket_now(ticket) + interval;
 }
 
 void flow_watch_on_idle_timer(struct ticket *ticket)
 {
-    const struct flow *flow = ordered_flow(ticket);
-
-    flow_watch_review(ticket);
-
-    uint64_t probe = ticket->phase == PHASE_FORWARDED ? probe_if_silent(ticket, flow) : NEVER;
-    uint64_t half_closed = probe == NEVER ? 0 : half_closed_judge(ticket, flow);
+    struct flow flow;
+    uint64_t probe = flow_watch_review(ticket, &flow) ? probe_if_silent(ticket, &flow) : NEVER;
+    uint64_t half_closed = probe == NEVER ? 0 : half_closed_judge(ticket, &flow);
 
     if (half_closed)
-        idle_judge_traffic(ticket, ticket_traffic(ticket, flow), MIN(probe, half_closed));
+        idle_judge_traffic(ticket, flow_watch_traffic(ticket, &flow), MIN(probe, half_closed));
 }
 
 void flow_watch_on_answered_timer(struct ticket *ticket)
 {
-    uint64_t now = ticket->service->conductor->loop.now;
+    uint64_t now = ticket_now(ticket);
 
-    flow_watch_review(ticket);
-    if (ticket->phase != PHASE_ANSWERED)
+    if (!flow_watch_review(ticket, &(struct flow){}) || ticket->phase != PHASE_ANSWERED)
         return;
-    if (now >= ticket->opening->since + HANDSHAKE_TIMEOUT_MS)
+    if (now >= ticket->handshake->since + HANDSHAKE_TIMEOUT_MS)
         flood_give_up(ticket);
     else
         ticket_set_timer(ticket, now + HANDSHAKE_PROMPT_MS);
 }
 
-void flow_watch_review(struct ticket *ticket)
+bool flow_watch_review(struct ticket *ticket, struct flow *flow)
 {
-    uint64_t now = ticket->service->conductor->loop.now;
-    const struct flow *flow = ordered_flow(ticket);
+    uint64_t now = ticket_now(ticket);
+    int error = flow_read(ticket_flow(ticket), flow);
 
-    if (ticket_order(ticket, OP_REVIEW) == COMMAND_GONE) {
-        flow_watch_on_closed(ticket, NULL);
-    } else if (flow_has_ended(flow->state)) {
-        flow_watch_on_closed(ticket, flow);
-    } else if (flow->state == FLOW_OPEN && ticket->phase != PHASE_FORWARDED) {
+    if (error && error != -ENOENT) {
+        ticket_set_timer_sooner(ticket, now + HANDSHAKE_PROMPT_MS);
+        return false;
+    }
+    if (error || flow_has_ended(flow->state)) {
+        ticket_on_flow_end(ticket, error ? NULL : flow);
+        return false;
+    }
+    if (flow->state == FLOW_OPEN && !ticket_is(ticket, IS_ESTABLISHED)) {
         note_answer(ticket);
         count_served(ticket);
-        ticket_end_opening(ticket);
-        ticket_enter(ticket, PHASE_FORWARDED, now + ticket->service->config->probe_after);
+        ticket_step(ticket, EVENT_ESTABLISHED, now + ticket->service->config->probe_after);
+        ticket_end_handshake(ticket);
         idle_retime(ticket);
-    } else if (flow->state == FLOW_ANSWERED && ticket->phase != PHASE_ANSWERED) {
+    } else if (flow->state == FLOW_ANSWERED && ticket->phase == PHASE_CONNECTING) {
         note_answer(ticket);
-        ticket->opening->since = now - flow_time_since(flow->client.heard, now);
-        ticket_enter(ticket, PHASE_ANSWERED, now + HANDSHAKE_PROMPT_MS);
+        ticket->handshake->since = now - flow_time_since(flow->client.heard, now);
+        ticket_step(ticket, EVENT_ANSWERED, now + HANDSHAKE_PROMPT_MS);
         flood_watch(ticket);
     }
-    if (ticket->phase == PHASE_FORWARDED && !ticket_is_session(ticket))
+    if (ticket->phase == PHASE_FORWARDED)
         half_closed_retime(ticket, flow);
+    return true;
+}
+
+/* A SYN and a FIN each take a sequence number. The client's SYN is not counted to begin with. */
+static uint64_t payload_of(const struct flow *flow, bool backend)
+{
+    uint64_t acked = backend ? flow->backend.bytes : flow->client.bytes;
+
+    return acked - MIN(acked, backend + !!(flow->marks & MARK_FIN_ACKED << backend));
+}
+
+struct relay_traffic flow_watch_traffic(const struct ticket *ticket, const struct flow *flow)
+{
+    if (!flow || !(flow->marks & MARK_OPENED))
+        return (struct relay_traffic){.active = ticket->sched.arrived};
+    return (struct relay_traffic){
+        payload_of(flow, false), payload_of(flow, true),
+        MAX(ticket->sched.arrived, flow_time_of(flow->active, ticket_now(ticket))),
+        flow->client_spoke_last};
 }
 
 static struct port_history history_of(const struct flow *flow)
@@ -131,120 +140,79 @@ static struct port_history history_of(const struct flow *flow)
         true};
 }
 
-static void reset_both_ends(const struct ticket *ticket, const struct flow *flow)
-{
-    inject_reset(&ticket->service->conductor->injector, &ticket->client, flow, false);
-    inject_reset(&ticket->service->conductor->injector, &ticket->client, flow, true);
-}
-
-static enum ending ending_of(const struct ticket *ticket, const struct flow *flow)
-{
-    switch (flow ? flow->state : FLOW_FINISHED) {
-    case FLOW_BACKEND_RESET:
-        return ENDING_BACKEND_RESET;
-    case FLOW_CLIENT_RESET:
-        return flow->marks & MARK_OPENED ? ENDING_CLIENT_RESET : ENDING_ABANDONED;
-    case FLOW_CLIENT_FULL:
-        return ENDING_REFUSED;
-    case FLOW_ABORTED:
-        return ticket->ending;
-    default:
-        return ENDING_FINISHED;
-    }
-}
-
-void flow_watch_on_closed(struct ticket *ticket, const struct flow *flow)
+void flow_watch_on_end(struct ticket *ticket, const struct flow *flow)
 {
     struct service *service = ticket->service;
     bool opened = !flow || flow->marks & MARK_OPENED;
 
-    ticket->ending = ending_of(ticket, flow);
-    if (ticket_is_session(ticket)) {
-        forwarded_on_closed(ticket, flow);
-        return;
-    }
     /* The end of an old connection says nothing of whether new ones are taken. */
     if (ticket->phase == PHASE_CONNECTING)
         note_answer(ticket);
     if (opened)
         count_served(ticket);
     if (flow)
-        hold_note_answer(ticket, flow->longest_answer);
+        backend_note_answer(ticket_target(ticket), flow->longest_answer);
     service->totals.abandoned += ticket->ending == ENDING_ABANDONED;
     if (flow && ticket->ending == ENDING_REFUSED) {
         ticket->refusal = REFUSAL_CLIENT_FULL;
         service_count_refusal(service, REFUSAL_CLIENT_FULL);
-        reset_both_ends(ticket, flow);
+        inject_reset(&service->datapath->injector, &ticket->client, flow, false);
+        inject_reset(&service->datapath->injector, &ticket->client, flow, true);
     }
     ticket_disconnect(ticket, flow);
     if (flow && flow_was_cut_short(flow)) {
         closing_begin_flow(ticket, flow);
         return;
     }
-    port_pool_give(ticket->pool, ticket->port, history_of(flow), service->conductor->loop.now);
+    ticket_free_port(ticket, history_of(flow));
     ticket_finish(ticket);
 }
 
-void flow_watch_on_doubt(struct ticket *ticket, const struct flow *flow)
+void flow_watch_on_probe_request(struct ticket *ticket, const struct flow *flow)
 {
-    struct conductor *conductor = ticket->service->conductor;
-    uint16_t mss = topology_mss(&conductor->topology, &ticket->client, &flow->plan.back);
+    uint16_t mss =
+        topology_mss(&ticket->service->datapath->topology, &ticket->client, &flow->plan.back);
 
     if (mss && mss < flow->plan.mss)
-        inject_too_big(&conductor->injector, &ticket->client, flow, mss);
-    inject_probe(&conductor->injector, &ticket->client, flow, true);
-    inject_probe(&conductor->injector, &ticket->client, flow, false);
-    /* The next review lets the forwarder doubt again. */
-    ticket_set_timer(ticket, MIN(ticket->timer.node.key, conductor->loop.now + DOUBT_PAUSE_MS));
-}
-
-void flow_watch_adopt(struct ticket *ticket)
-{
-    if (ticket_is_session(ticket))
-        ticket_enter(ticket, PHASE_FORWARDED, ticket->service->conductor->loop.now);
-    else if (ticket->opening)
-        ticket_enter(ticket, PHASE_CONNECTING, NEVER);
-    else /* Spread out, since the flows of a crashed daemon may all be due for probes. */
-        ticket_enter(ticket, PHASE_FORWARDED,
-                     ticket->service->conductor->loop.now +
-                         ticket->generation % ticket->service->config->probe_after);
-    flow_watch_review(ticket);
+        inject_too_big(&ticket->service->datapath->injector, &ticket->client, flow, mss);
+    inject_probe(&ticket->service->datapath->injector, &ticket->client, flow, true);
+    inject_probe(&ticket->service->datapath->injector, &ticket->client, flow, false);
+    /* The next review lets the forwarder ask again. */
+    ticket_set_timer(ticket, MIN(ticket->timer.node.key, ticket_now(ticket) + PROBE_PAUSE_MS));
 }
 
 bool flow_watch_give_up(struct ticket *ticket)
 {
-    struct conductor *conductor = ticket->service->conductor;
+    struct flow flow;
 
-    if (ticket_order(ticket, OP_GIVE_UP) != COMMAND_DONE) {
-        flow_watch_review(ticket);
+    if (flow_give_up(ticket_flow(ticket), &flow)) {
+        flow_watch_review(ticket, &flow);
         return false;
     }
-    inject_reset(&conductor->injector, &ticket->client, ordered_flow(ticket), false);
+    inject_reset(&ticket->service->datapath->injector, &ticket->client, &flow, false);
     /* At once: if the client is real, its next SYN is then a new arrival. */
-    ticket_order(ticket, OP_FORGET);
-    port_pool_give(ticket->pool, ticket->port, (struct port_history){}, conductor->loop.now);
-    ticket->pool = NULL;
+    flow_forget(ticket_flow(ticket), &flow.plan.back);
+    ticket_drop_port(ticket, (struct port_history){});
     ticket_end(ticket, ENDING_UNANSWERED);
     return true;
 }
 
-void flow_watch_abort(struct ticket *ticket, enum ending ending)
+void flow_watch_cut(struct ticket *ticket, enum ending ending)
 {
+    struct injector *injector = &ticket->service->datapath->injector;
+    struct flow flow;
+
     ticket->ending = ending;
-    if (ticket_order(ticket, OP_ABORT) != COMMAND_DONE) {
-        flow_watch_review(ticket);
+    if (flow_abort(ticket_flow(ticket), &flow)) {
+        flow_watch_review(ticket, &flow);
         return;
     }
-
-    const struct flow flow = *ordered_flow(ticket);
-    struct injector *injector = &ticket->service->conductor->injector;
-
-    if (!ticket_is_session(ticket) && !flow_only_client_closed(&flow))
+    if (!flow_only_client_closed(&flow))
         inject_reset(injector, &ticket->client, &flow, false);
-    /* A reset could make it discard what it has yet to read. */
-    if (!ticket_is_session(ticket) && ending != ENDING_HALF_CLOSED)
+    /* A reset could make the client discard what it has yet to read. */
+    if (ending != ENDING_HALF_CLOSED)
         inject_reset(injector, &ticket->client, &flow, true);
-    flow_watch_on_closed(ticket, &flow);
+    flow_watch_on_end(ticket, &flow);
 }
 
 /* A route that is missing may come back, so the flow keeps its hop. IPsec takes the hop away. */
@@ -255,20 +223,17 @@ static uint16_t hop_after_change(struct route route, uint16_t before)
 
 void flow_watch_reroute(struct ticket *ticket)
 {
-    struct conductor *conductor = ticket->service->conductor;
-    struct flow *flow = &conductor->programs.command->flow;
-    const struct tuple *client = &ticket->client;
-    const struct tuple *back = &ticket->pool->key;
-    struct route outward = topology_route_to(&conductor->topology, client);
-    struct route inward = topology_route_to(&conductor->topology, back);
-    uint16_t client_hop = hop_after_change(outward, ticket->client_hop);
-    uint16_t backend_hop = hop_after_change(inward, ticket->backend_hop);
+    struct topology *topology = &ticket->service->datapath->topology;
+    struct flow_hops hops = {
+        hop_after_change(topology_route_to(topology, &ticket->client), ticket->hops.client),
+        hop_after_change(topology_route_to(topology, &ticket->pool->key), ticket->hops.backend)};
 
-    if (client_hop == ticket->client_hop && backend_hop == ticket->backend_hop)
+    if (hops.client == ticket->hops.client && hops.backend == ticket->hops.backend)
         return;
-    flow->client.hop = ticket->client_hop = client_hop;
-    flow->backend.hop = ticket->backend_hop = backend_hop;
-    ticket_order(ticket, OP_REROUTE);
-    if (!client_hop || !backend_hop)
-        flow_watch_abort(ticket, ENDING_CUT_OFF);
+    ticket->hops = hops;
+    flow_reroute(ticket_flow(ticket), hops);
+    /* A SYN that has had no answer yet is left to time out, and may then go by relay. */
+    if ((!hops.client || !hops.backend) && flow_watch_review(ticket, &(struct flow){}) &&
+        ticket->phase != PHASE_CONNECTING)
+        ticket_cut(ticket, ENDING_CUT_OFF);
 }

@@ -4,23 +4,23 @@
  */
 #pragma once
 
-#include "core/flow_time.h"
-#include "core/model.h"
+#include "core/ticket.h"
 
-/* Reads the flow and moves the ticket to the phase that it shows. */
-void flow_watch_review(struct ticket *ticket);
-/* `flow` is NULL if its entry is gone. */
-void flow_watch_on_closed(struct ticket *ticket, const struct flow *flow);
-void flow_watch_on_doubt(struct ticket *ticket, const struct flow *flow);
-/* Takes on a flow that an earlier daemon started. */
-void flow_watch_adopt(struct ticket *ticket);
+/*
+ * These two serve UDP sessions too. The first reads the flow, and moves the ticket to the phase
+ * that it shows. It returns false if the ticket has ended, or the flow could not be read.
+ */
+bool flow_watch_review(struct ticket *ticket, struct flow *flow);
+/* Follows a change of routes. */
+void flow_watch_reroute(struct ticket *ticket);
 
 /* Ends a flow whose client has not answered. False if it has, after all. */
 bool flow_watch_give_up(struct ticket *ticket);
 /* Resets both ends, unless closing.h or half_closed.h has a reason to spare one. */
-void flow_watch_abort(struct ticket *ticket, enum ending ending);
-/* Follows a change of routes. */
-void flow_watch_reroute(struct ticket *ticket);
+void flow_watch_cut(struct ticket *ticket, enum ending ending);
+struct relay_traffic flow_watch_traffic(const struct ticket *ticket, const struct flow *flow);
 
+void flow_watch_on_end(struct ticket *ticket, const struct flow *flow);
+void flow_watch_on_probe_request(struct ticket *ticket, const struct flow *flow);
 void flow_watch_on_answered_timer(struct ticket *ticket);
 void flow_watch_on_idle_timer(struct ticket *ticket);

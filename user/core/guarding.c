@@ -1,6 +1,6 @@
 #include "core/guarding.h"
 
-#include "base/memory.h"
+#include "datapath/datapath.h"
 
 /* Above every ticket's id, and exact as a JSON number. */
 #define ID_BIT (1ULL << 52)
@@ -12,43 +12,42 @@ static void on_notice(void *event_queue, const char *service, const char *text)
     announce(event_queue, "guard", service, "%s", text);
 }
 
-void guarding_open(struct conductor *conductor)
+void guarding_open(struct services *services)
 {
-    const struct programs *programs = &conductor->programs;
+    const struct programs *programs = &services->datapath->programs;
 
-    conductor->guards =
-        guards_open(&(struct guard_setup){.loop = &conductor->loop,
-                                          .instance = conductor->instance,
-                                          .no_ebpf = conductor->ebpf ? NULL : programs->unavailable,
-                                          .services = conductor->service_states,
-                                          .clients_map = programs->map.clients,
-                                          .max_flows = programs->max_flows,
-                                          .on_notice = on_notice,
-                                          .context = &conductor->event_queue});
+    services->guards = guards_open(&(struct guard_setup){.loop = services->loop,
+                                                         .instance = services->datapath->instance,
+                                                         .no_ebpf = programs->unavailable,
+                                                         .services = programs->services,
+                                                         .clients_map = programs->map.clients,
+                                                         .max_flows = programs->max_flows,
+                                                         .on_notice = on_notice,
+                                                         .context = services->events});
 }
 
-void guarding_commit(struct conductor *conductor)
+void guarding_commit(struct services *services)
 {
-    const struct config *config = conductor->config;
+    const struct config *config = services->config;
     AUTO_FREE uint32_t *indexes = must_calloc(config->service_count + 1, sizeof(*indexes));
 
     for (size_t i = 0; i < config->service_count; i++)
-        indexes[i] = conductor->services[i]->index;
-    guards_commit(conductor->guards, config, indexes);
+        indexes[i] = services->configured[i]->index;
+    guards_commit(services->guards, config, indexes);
 }
 
-void guarding_close(struct conductor *conductor)
+void guarding_close(struct services *services)
 {
     /* A drain of the conductor ends with the daemon, and must not shut the servers for good. */
-    for (size_t i = 0; conductor->config && i < conductor->config->service_count; i++) {
-        const struct service *service = conductor->services[i];
+    for (size_t i = 0; services->config && i < services->config->service_count; i++) {
+        const struct service *service = services->configured[i];
 
         if (service->config->guard_count)
             WRITE_ONCE(service->state->draining, service->admin_state != ADMIN_ACTIVE);
     }
-    if (conductor->guards)
-        guards_close(conductor->guards);
-    conductor->guards = NULL;
+    if (services->guards)
+        guards_close(services->guards);
+    services->guards = NULL;
 }
 
 bool guarding_needs_devices(const struct config *config)

@@ -7,12 +7,12 @@
 /* Set in the cursor of a page that has gone on from the tickets to the guards. */
 #define GUARD_CURSOR (1U << 31)
 
-/* Sets `conductor->guards`, once the maps are loaded or known to be unavailable. */
-void guarding_open(struct conductor *conductor);
-/* Follows guards_prepare(), once the conductor's services are those of its configuration. */
-void guarding_commit(struct conductor *conductor);
+/* Sets `services->guards`, once the maps are loaded or known to be unavailable. */
+void guarding_open(struct services *services);
+/* Follows guards_prepare(), once the services are those of the configuration. */
+void guarding_commit(struct services *services);
 /* Leaves the guards in force. */
-void guarding_close(struct conductor *conductor);
+void guarding_close(struct services *services);
 
 /* Whether a service of `config` needs programs on the network devices, as no guard does. */
 bool guarding_needs_devices(const struct config *config);

@@ -1,12 +1,11 @@
 #include "core/half_closed.h"
 
 #include <sys/param.h>
+#include <utlist.h>
 
-#include "base/memory.h"
-#include "core/connections.h"
+#include "core/dispatch.h"
 #include "core/flow_watch.h"
 #include "core/idle.h"
-#include "core/ticket.h"
 
 #define SILENCE_MS 1500
 #define POLL_MS 200
@@ -47,7 +46,7 @@ static uint64_t due_time(const struct ticket *ticket, const struct flow *flow)
 /* Like that, but with what has moved inside the relay's sockets, and only once all has arrived. */
 static uint64_t checked_due_time(struct ticket *ticket, const struct flow *flow)
 {
-    uint64_t now = ticket->service->conductor->loop.now;
+    uint64_t now = ticket_now(ticket);
     uint64_t due = due_time(ticket, flow);
 
     if (due <= now && !flow) {
@@ -60,15 +59,15 @@ static uint64_t checked_due_time(struct ticket *ticket, const struct flow *flow)
 void half_closed_retime(struct ticket *ticket, const struct flow *flow)
 {
     if (!half_closed_is_listed(ticket) || !is_auto(ticket))
-        ticket_hasten_timer(ticket, due_time(ticket, flow));
+        ticket_set_timer_sooner(ticket, due_time(ticket, flow));
 }
 
 void half_closed_unlist(struct ticket *ticket)
 {
     if (!half_closed_is_listed(ticket))
         return;
-    DL_DELETE2(ticket->service->half_closed.tickets, ticket, prev_half_closed, next_half_closed);
-    ticket->prev_half_closed = NULL;
+    DL_DELETE(ticket->service->half_closed.tickets, ticket);
+    ticket->prev = NULL;
 }
 
 static uint64_t refusals_of(const struct service *service)
@@ -85,21 +84,19 @@ static uint64_t refusals_of(const struct service *service)
 
 static void take_back(struct ticket *ticket)
 {
-    struct conductor *conductor = ticket->service->conductor;
-    const struct flow *flow = ticket->relay ? NULL : &conductor->programs.command->flow;
+    struct flow current;
+    const struct flow *flow = ticket->relay ? NULL : &current;
 
-    if (flow)
-        flow_watch_review(ticket);
-    if (!half_closed_is_listed(ticket))
-        return;
     half_closed_unlist(ticket);
+    if (!ticket_is(ticket, IS_ESTABLISHED) || (flow && !flow_watch_review(ticket, &current)))
+        return;
 
     uint64_t due = checked_due_time(ticket, flow);
 
-    if (due <= conductor->loop.now)
-        connections_cut(ticket, ENDING_HALF_CLOSED);
+    if (due <= ticket_now(ticket))
+        ticket_cut(ticket, ENDING_HALF_CLOSED);
     else
-        ticket_hasten_timer(ticket, due);
+        ticket_set_timer_sooner(ticket, due);
 }
 
 static void on_poll(struct timer *timer)
@@ -113,7 +110,7 @@ static void on_poll(struct timer *timer)
     for (wanted = MIN(wanted, CUTS_PER_POLL); wanted && list->tickets; wanted--)
         take_back(list->tickets);
     if (list->tickets)
-        timer_set(&service->conductor->loop, timer, service->conductor->loop.now + POLL_MS);
+        timer_set(service->loop, timer, service->loop->now + POLL_MS);
 }
 
 static void list_it(struct ticket *ticket)
@@ -121,24 +118,24 @@ static void list_it(struct ticket *ticket)
     struct service *service = ticket->service;
     struct half_closed *list = &service->half_closed;
 
-    DL_APPEND2(list->tickets, ticket, prev_half_closed, next_half_closed);
+    DL_APPEND(list->tickets, ticket);
     if (timer_is_set(&list->timer))
         return;
     list->refusals_seen = refusals_of(service);
     list->timer.fire = on_poll;
-    timer_set(&service->conductor->loop, &list->timer, service->conductor->loop.now);
+    timer_set(service->loop, &list->timer, service->loop->now);
 }
 
 uint64_t half_closed_judge(struct ticket *ticket, const struct flow *flow)
 {
     uint64_t due = checked_due_time(ticket, flow);
 
-    if (due > ticket->service->conductor->loop.now) {
+    if (due > ticket_now(ticket)) {
         half_closed_unlist(ticket);
         return due;
     }
     if (!is_auto(ticket)) {
-        connections_cut(ticket, ENDING_HALF_CLOSED);
+        ticket_cut(ticket, ENDING_HALF_CLOSED);
         return 0;
     }
     if (!half_closed_is_listed(ticket))

@@ -1,7 +1,7 @@
 /* HalfClosedTimeout: connections that the backend has closed, and the client has not. */
 #pragma once
 
-#include "core/model.h"
+#include "core/ticket.h"
 
 /*
  * These take an established ticket. `flow` is its state just now, or NULL on the relay lane.
@@ -14,7 +14,7 @@ uint64_t half_closed_judge(struct ticket *ticket, const struct flow *flow);
 /* Whether it is kept until its slot is wanted. */
 static inline bool half_closed_is_listed(const struct ticket *ticket)
 {
-    return ticket->prev_half_closed;
+    return ticket->prev;
 }
 
 void half_closed_unlist(struct ticket *ticket);

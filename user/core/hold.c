@@ -4,9 +4,7 @@
 
 #include <penstock/answers.h>
 
-#include "base/memory.h"
-#include "core/closing_map.h"
-#include "core/ticket.h"
+#include "core/closing.h"
 
 /* A client that resets this soon after its last bytes was saying goodbye, and awaits nothing. */
 #define GOODBYE_MS 25
@@ -14,14 +12,6 @@
 /* A request that is older than any answer was, within these bounds, gets as long again. */
 #define GUESS_MS_LEAST 250
 #define GUESS_MS_MOST 60000
-
-void hold_note_answer(const struct ticket *ticket, uint16_t longest_answer)
-{
-    if (longest_answer)
-        answer_times_add(&ticket_target(ticket)->answer_times,
-                         (longest_answer - 1ULL) * ANSWER_UNIT_MS,
-                         ticket->service->conductor->loop.now);
-}
 
 uint64_t hold_estimate(const struct ticket *ticket, struct last_exchange exchange)
 {
@@ -55,12 +45,12 @@ void hold_begin(struct ticket *ticket)
 {
     uint64_t until = ticket->closing->hold_until;
 
-    if (until <= ticket->service->conductor->loop.now) {
-        hold_release(ticket);
+    if (until <= ticket_now(ticket)) {
+        ticket_finish(ticket);
         return;
     }
-    ticket_enter(ticket, PHASE_HOLDING, until + 1);
-    closing_map_save(ticket);
+    ticket_step(ticket, EVENT_HOLD, until + 1);
+    closing_pin(ticket);
 }
 
 void hold_session(struct ticket *ticket, uint64_t active, uint64_t until)
@@ -68,12 +58,4 @@ void hold_session(struct ticket *ticket, uint64_t active, uint64_t until)
     ticket->closing = must_calloc(1, sizeof(*ticket->closing));
     *ticket->closing = (struct closing){.hold_until = until, .active = active};
     hold_begin(ticket);
-}
-
-void hold_release(struct ticket *ticket)
-{
-    closing_map_remove(ticket);
-    free(ticket->closing);
-    ticket->closing = NULL;
-    ticket_finish(ticket);
 }

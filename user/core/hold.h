@@ -1,12 +1,9 @@
 /* AbortHold: a backend that was reset in mid-work does not notice until it tries to answer. */
 #pragma once
 
-#include "core/model.h"
+#include "core/ticket.h"
 
 #define HOLD_MS_MOST 300000
-
-/* Learns from a connection's record of its longest answer. */
-void hold_note_answer(const struct ticket *ticket, uint16_t longest_answer);
 
 /* How a connection stood when it was reset. */
 struct last_exchange {
@@ -26,5 +23,3 @@ uint64_t hold_end(const struct ticket *ticket, uint64_t reset_at, uint64_t estim
 void hold_begin(struct ticket *ticket);
 /* The same for a UDP session that is disconnected, and last sent at `active`. */
 void hold_session(struct ticket *ticket, uint64_t active, uint64_t until);
-/* Finishes it now. */
-void hold_release(struct ticket *ticket);

@@ -2,9 +2,7 @@
 
 #include <sys/param.h>
 
-#include "core/connections.h"
-#include "core/half_closed.h"
-#include "core/ticket.h"
+#include "core/dispatch.h"
 
 #define POLL_MS_LEAST 20
 #define POLL_MS_MOST 5000
@@ -35,12 +33,12 @@ static void judge(struct ticket *ticket, uint64_t idle, bool awaits_answer, uint
     if (!service->config->idle_timeout.most) {
         ticket_set_timer(ticket, latest);
     } else if (idle >= timeout) {
-        connections_cut(ticket, ENDING_IDLE);
+        ticket_cut(ticket, ENDING_IDLE);
     } else {
         uint64_t poll = MIN(MAX(least / 4, POLL_MS_LEAST), POLL_MS_MOST);
         uint64_t delay = idle < least ? least - idle : MIN(poll, timeout - idle);
 
-        ticket_set_timer(ticket, MIN(latest, service->conductor->loop.now + delay));
+        ticket_set_timer(ticket, MIN(latest, service->loop->now + delay));
     }
 }
 
@@ -51,21 +49,15 @@ void idle_judge(struct ticket *ticket, uint64_t idle, uint64_t latest)
 
 void idle_judge_traffic(struct ticket *ticket, struct relay_traffic traffic, uint64_t latest)
 {
-    uint64_t now = ticket->service->conductor->loop.now;
+    uint64_t now = ticket_now(ticket);
 
     judge(ticket, now - MIN(now, traffic.active), traffic.client_spoke_last, latest);
 }
 
 void idle_retime(struct ticket *ticket)
 {
-    /* A lingering ticket has no service. */
-    if (ticket->phase != PHASE_FORWARDED && ticket->phase != PHASE_RELAYING)
-        return;
-
     const struct span *timeout = &ticket->service->config->idle_timeout;
 
     if (timeout->most)
-        ticket_hasten_timer(ticket, ticket->sched.arrived + timeout->least);
-    if (ticket->phase == PHASE_RELAYING && ticket->relay)
-        half_closed_retime(ticket, NULL);
+        ticket_set_timer_sooner(ticket, ticket->sched.arrived + timeout->least);
 }

@@ -1,27 +1,27 @@
 #include "core/listeners.h"
 
+#include <event2/event.h>
 #include <sys/param.h>
 #include <unistd.h>
 
-#include "base/memory.h"
 #include "base/socket.h"
-#include "core/admission.h"
-#include "core/conductor.h"
+#include "core/arrival.h"
 #include "core/sweep.h"
 #include "core/udp_session.h"
-#include "datapath/gate.h"
+#include "datapath/datapath.h"
 #include "relay/listener.h"
 
 /* A large batch moves its clients through each stage together, while other CPUs wait for them. */
 #define FEW_ACCEPTS 8
 #define ACCEPTS_AT_CLOSE 65536
 #define PAUSE_MS 100
+#define SOCKET_COST_US 20
 
-static struct listener *bound_to(const struct conductor *conductor, const struct endpoint *endpoint)
+static struct listener *bound_to(const struct listeners *listeners, const struct endpoint *endpoint)
 {
     struct listener *listener;
 
-    HASH_FIND(hh, conductor->listeners, endpoint, sizeof(*endpoint), listener);
+    HASH_FIND(hh, listeners->by_endpoint, endpoint, sizeof(*endpoint), listener);
     return listener;
 }
 
@@ -33,17 +33,17 @@ static struct endpoint wildcard_of(const struct endpoint *endpoint)
                              .udp = endpoint->udp};
 }
 
-struct listener *listeners_find(const struct conductor *conductor, const struct endpoint *local)
+struct listener *listeners_find(const struct listeners *listeners, const struct endpoint *local)
 {
-    struct listener *listener = bound_to(conductor, local);
+    struct listener *listener = bound_to(listeners, local);
     struct endpoint wildcard = wildcard_of(local);
 
-    return listener ? listener : bound_to(conductor, &wildcard);
+    return listener ? listener : bound_to(listeners, &wildcard);
 }
 
-struct listener *listeners_find_for(const struct conductor *conductor, const struct tuple *client)
+struct listener *listeners_find_for(const struct listeners *listeners, const struct tuple *client)
 {
-    return listeners_find(conductor, &(struct endpoint){client->local, client->local_port,
+    return listeners_find(listeners, &(struct endpoint){client->local, client->local_port,
                                                         client->protocol == IPPROTO_UDP});
 }
 
@@ -52,10 +52,10 @@ static int accept_some(const struct listener *listener, int most)
 {
     for (int accepts = 0; accepts < most; accepts++) {
         struct tuple client;
-        int accepted = listener_accept(listener->fd, &listener->endpoint, &client);
+        int accepted = listener_accept(listener->socket.fd, &listener->socket.endpoint, &client);
 
         if (accepted >= 0)
-            admission_on_accept(listener, accepted, &client);
+            arrival_on_accept(listener, listener->all->relays, accepted, &client);
         else if (accepted != -ECONNABORTED)
             return accepted;
     }
@@ -67,91 +67,102 @@ static void on_resume(struct timer *timer)
     event_add(CONTAINER_OF(timer, struct listener, resume)->event, NULL);
 }
 
-static void on_readable(evutil_socket_t fd, short what, void *context)
+static void on_acceptable(evutil_socket_t, short, void *context)
 {
     struct listener *listener = context;
-    struct conductor *conductor = listener->conductor;
+    struct services *services = listener->all->services;
 
-    (void)fd, (void)what;
-    conductor_wake(conductor);
-    if (listener->endpoint.udp) {
-        sessions_on_readable(listener);
-        return;
-    }
+    datapath_wake_for(services->datapath, WAKE_NEVER);
 
     /* Busy relays make turns long, and newcomers must keep their share of one. */
-    int error = accept_some(listener, MAX(FEW_ACCEPTS, conductor->relays.latest_events / 2));
+    int error = accept_some(listener, MAX(FEW_ACCEPTS, listener->all->relays->latest_events / 2));
 
     /* The socket stays readable, so trying again at once would spin. */
     if (error && error != -EAGAIN) {
         event_del(listener->event);
-        timer_set(&conductor->loop, &listener->resume, conductor->loop.now + PAUSE_MS);
+        timer_set(services->loop, &listener->resume, clock_now() + PAUSE_MS);
     }
 }
 
-static struct listener *add(struct conductor *conductor, const struct endpoint *endpoint, int fd)
+static void on_datagrams(evutil_socket_t, short, void *context)
+{
+    struct listener *listener = context;
+
+    datapath_wake_for(listener->all->services->datapath, WAKE_NEVER);
+    sessions_on_readable(listener);
+}
+
+static void accept_the_rest(const struct listener *listener)
+{
+    if (listener->socket.listening)
+        accept_some(listener, ACCEPTS_AT_CLOSE);
+}
+
+static void let_sessions_leave(const struct listener *listener)
+{
+    sweep_request(listener->all->services->sweep, SWEEP_RETIME);
+}
+
+/* Here the protocols part. From its first event on, a ticket's phase tells which it has. */
+static const struct protocol {
+    int (*bind)(const struct endpoint *endpoint, bool beside);
+    event_callback_fn on_readable;
+    void (*before_close)(const struct listener *listener);
+} protocols[POOL_KINDS] = {
+    [POOL_TCP] = {listener_bind, on_acceptable, accept_the_rest},
+    [POOL_UDP] = {udp_bind, on_datagrams, let_sessions_leave},
+};
+
+static const struct protocol *protocol_of(const struct endpoint *endpoint)
+{
+    return &protocols[endpoint->udp ? POOL_UDP : POOL_TCP];
+}
+
+static struct listener *add(struct listeners *listeners, struct gate_socket socket)
 {
     struct listener *listener = must_calloc(1, sizeof(*listener));
 
-    *listener = (struct listener){
-        .conductor = conductor, .endpoint = *endpoint, .fd = fd, .resume.fire = on_resume};
-    HASH_ADD(hh, conductor->listeners, endpoint, sizeof(*endpoint), listener);
+    *listener = (struct listener){.socket = socket, .all = listeners, .resume.fire = on_resume};
+    HASH_ADD(hh, listeners->by_endpoint, socket.endpoint, sizeof(socket.endpoint), listener);
+    listeners->services->loop->descriptors_used++;
     return listener;
+}
+
+void listeners_inherit(struct listeners *listeners, struct gate_socket socket)
+{
+    socket.listening = true;
+    add(listeners, socket)->service =
+        listeners->services->by_index[socket.state.service % SERVICES_MAX];
 }
 
 static void drop(struct listener *listener)
 {
-    struct conductor *conductor = listener->conductor;
+    struct listeners *listeners = listener->all;
 
-    HASH_DEL(conductor->listeners, listener);
-    timer_set(&conductor->loop, &listener->resume, NEVER);
+    HASH_DEL(listeners->by_endpoint, listener);
+    timer_set(listeners->services->loop, &listener->resume, NEVER);
     if (listener->event)
         event_free(listener->event);
-    close(listener->fd);
+    close(listener->socket.fd);
+    listeners->services->loop->descriptors_used--;
     free(listener);
 }
 
-void listeners_inherit(struct conductor *conductor, const struct endpoint *endpoint, int fd,
-                       struct listener_state state)
-{
-    struct listener *listener = add(conductor, endpoint, fd);
-
-    listener->state = state;
-    listener->service = conductor->service_at[state.service % SERVICES_MAX];
-    listener->listening = true;
-}
-
 /* A wildcard that gives way to single addresses, or the reverse, overlaps them for a moment. */
-static bool make_room_beside(const struct conductor *conductor, const struct endpoint *endpoint)
+static bool make_room_beside(const struct listeners *listeners, const struct endpoint *endpoint)
 {
     struct endpoint wildcard = wildcard_of(endpoint);
     bool overlaps = false;
 
-    for (const struct listener *other = conductor->listeners; other; other = other->hh.next) {
-        struct endpoint others_wildcard = wildcard_of(&other->endpoint);
+    for (const struct listener *other = listeners->by_endpoint; other; other = other->hh.next) {
+        struct endpoint others_wildcard = wildcard_of(&other->socket.endpoint);
 
-        if (other->endpoint.udp == endpoint->udp && (endpoint_equal(&other->endpoint, &wildcard) ||
-                                                     endpoint_equal(&others_wildcard, endpoint)))
-            overlaps |= socket_set(other->fd, SOL_SOCKET, SO_REUSEPORT, 1) == 0;
+        if (other->socket.endpoint.udp == endpoint->udp &&
+            (endpoint_equal(&other->socket.endpoint, &wildcard) ||
+             endpoint_equal(&others_wildcard, endpoint)))
+            overlaps |= socket_set(other->socket.fd, SOL_SOCKET, SO_REUSEPORT, 1) == 0;
     }
     return overlaps;
-}
-
-static int bind_missing(struct conductor *conductor, const struct endpoint *endpoint)
-{
-    if (bound_to(conductor, endpoint))
-        return 0;
-    conductor_breathe(conductor, SOCKET_COST_US);
-
-    int (*bind_to)(const struct endpoint *, bool) = endpoint->udp ? udp_bind : listener_bind;
-    int fd = bind_to(endpoint, false);
-    bool beside = fd == -EADDRINUSE && make_room_beside(conductor, endpoint);
-
-    if (beside)
-        fd = bind_to(endpoint, true);
-    if (fd >= 0)
-        add(conductor, endpoint, fd)->beside = beside;
-    return MIN(fd, 0);
 }
 
 /* `:PORT` stands for two sockets. */
@@ -166,178 +177,188 @@ static struct endpoint socket_endpoint(const struct listen_config *listen, size_
                              listen->endpoint.port, listen->udp};
 }
 
-struct listener *listeners_find_like(const struct conductor *conductor,
+struct listener *listeners_find_like(const struct listeners *listeners,
                                      const struct listen_config *listen)
 {
     struct endpoint endpoint = socket_endpoint(listen, 0);
 
-    return listeners_find(conductor, &endpoint);
+    return listeners_find(listeners, &endpoint);
 }
 
-static char *bind_service(struct conductor *conductor, const struct service_config *config)
+static int bind_missing(struct listeners *listeners, const struct endpoint *endpoint,
+                        struct budget *budget)
 {
-    for (size_t i = 0; i < config->listen_count; i++) {
-        for (size_t which = 0; which < socket_count(&config->listens[i]); which++) {
-            struct endpoint endpoint = socket_endpoint(&config->listens[i], which);
-            int error = bind_missing(conductor, &endpoint);
+    if (bound_to(listeners, endpoint))
+        return 0;
+    budget->microseconds -= SOCKET_COST_US;
 
-            if (error && !(which && error == -EAFNOSUPPORT))
-                return must_format("%s: cannot listen on %s%s: %s", config->name,
-                                   endpoint.udp ? "udp " : "", endpoint_text(&endpoint).text,
-                                   strerror(-error));
-        }
+    int fd = protocol_of(endpoint)->bind(endpoint, false);
+    bool beside = fd == -EADDRINUSE && make_room_beside(listeners, endpoint);
+
+    if (beside)
+        fd = protocol_of(endpoint)->bind(endpoint, true);
+    if (fd >= 0)
+        add(listeners, (struct gate_socket){.endpoint = *endpoint, .fd = fd, .beside = beside});
+    return MIN(fd, 0);
+}
+
+/* Moves on to the next `Listen` of the configuration. Returns NULL after the last. */
+static const struct listen_config *next_listen(const struct config *config,
+                                               struct listener_update *update)
+{
+    for (; update->service < config->service_count; update->service++, update->listen = 0)
+        if (update->listen < config->services[update->service].listen_count)
+            return &config->services[update->service].listens[update->listen++];
+    return NULL;
+}
+
+static char *bind_listen(struct listeners *listeners, const char *service,
+                         const struct listen_config *listen, struct budget *budget)
+{
+    for (size_t which = 0; which < socket_count(listen); which++) {
+        struct endpoint endpoint = socket_endpoint(listen, which);
+        int error = bind_missing(listeners, &endpoint, budget);
+
+        if (error && !(which && error == -EAFNOSUPPORT))
+            return must_format("%s: cannot listen on %s%s: %s", service, endpoint.udp ? "udp " : "",
+                               endpoint_text(&endpoint).text, strerror(-error));
     }
     return NULL;
 }
 
-char *listeners_prepare(struct conductor *conductor, const struct config *config,
-                        const struct name_set *drained)
+bool listeners_bind(struct listeners *listeners, const struct config *config,
+                    const struct name_set *drained, struct listener_update *update,
+                    struct budget *budget)
 {
-    char *fault = NULL;
-
-    if (name_set_has(drained, "conductor"))
-        return NULL;
-    for (size_t i = 0; !fault && i < config->service_count; i++)
-        if (!name_set_has(drained, config->services[i].name))
-            fault = bind_service(conductor, &config->services[i]);
-    if (fault)
-        listeners_abandon(conductor);
-    return fault;
-}
-
-void listeners_abandon(struct conductor *conductor)
-{
+    const struct listen_config *listen;
     struct listener *listener;
     struct listener *next;
 
-    HASH_ITER(hh, conductor->listeners, listener, next) {
-        if (!listener->listening)
+    if (name_set_has(drained, "conductor"))
+        return true;
+    while (!update->fault && (listen = next_listen(config, update))) {
+        const char *service = config->services[update->service].name;
+
+        if (!name_set_has(drained, service))
+            update->fault = bind_listen(listeners, service, listen, budget);
+        if (!update->fault && budget->microseconds <= 0)
+            return false;
+    }
+    HASH_ITER(hh, listeners->by_endpoint, listener, next) {
+        if (update->fault && !listener->socket.listening)
             drop(listener);
     }
-}
-
-static int listen_with_backlog(const struct listener *listener)
-{
-    uint32_t backlog = listener->service->config->listen_backlog;
-
-    return !listener->endpoint.udp && listen(listener->fd, (int)MIN(backlog, INT32_MAX)) ? -errno
-                                                                                         : 0;
-}
-
-void listeners_set_backlog(const struct service *service)
-{
-    for (struct listener *each = service->conductor->listeners; each; each = each->hh.next)
-        if (each->service == service)
-            listen_with_backlog(each);
+    return true;
 }
 
 static int start_listening(struct listener *listener)
 {
-    struct conductor *conductor = listener->conductor;
-    struct programs *gate = conductor->ebpf ? &conductor->programs : NULL;
-    int error = gate ? gate_assign(gate, &listener->endpoint, &listener->state) : 0;
+    struct service *service = listener->service;
+    int error = gate_listen(&service->datapath->programs, &listener->socket,
+                            service->config->listen_backlog);
 
-    if (!error && gate && !listener->event && listener->endpoint.udp)
-        error = gate_attach_udp(gate, listener->fd);
-    else if (!error && gate && !listener->event)
-        error = (listener->beside ? gate_attach_beside : gate_attach)(gate, listener->fd);
-    error = error ? error : listen_with_backlog(listener);
-    if (!error && !listener->listening)
-        error = gate ? gate_select(gate, listener->fd, listener->state.socket)
-                     : socket_set(listener->fd, SOL_SOCKET, SO_REUSEPORT, 0);
     if (error || listener->event)
         return error;
-    listener->listening = true;
-    listener->event =
-        event_new(conductor->loop.base, listener->fd, EV_READ | EV_PERSIST, on_readable, listener);
+    listener->event = event_new(service->loop->base, listener->socket.fd, EV_READ | EV_PERSIST,
+                                protocol_of(&listener->socket.endpoint)->on_readable, listener);
     return listener->event && event_add(listener->event, NULL) == 0 ? 0 : -ENOMEM;
 }
 
-struct socket_numbers {
-    uint8_t used[SOCKETS_MAX / NBBY];
-    uint32_t next;
-    unsigned failures;
-};
+void listeners_set_backlog(const struct service *service)
+{
+    for (struct listener *each = service->all->listeners->by_endpoint; each; each = each->hh.next)
+        if (each->service == service)
+            start_listening(each);
+}
 
 static void give_to_service(struct listener *listener, struct service *service, bool heavy,
-                            struct socket_numbers *numbers)
+                            struct listener_update *update)
 {
-    while (!listener->listening && isset(numbers->used, numbers->next))
-        numbers->next++;
+    struct gate_socket *socket = &listener->socket;
+
+    while (!socket->listening && isset(update->numbers_used, update->next_number))
+        update->next_number++;
     listener->service = service;
-    listener->state = (struct listener_state){
-        service->index, listener->listening ? listener->state.socket : numbers->next++, heavy};
+    socket->state = (struct listener_state){
+        service->index, socket->listening ? socket->state.socket : update->next_number++, heavy};
 
     int error = start_listening(listener);
 
     listener->wanted = !error;
-    numbers->failures += error != 0;
+    update->failures += error != 0;
     if (error)
-        announce(&service->conductor->event_queue, "listen", service->config->name,
-                 "cannot listen on %s: %s", endpoint_text(&listener->endpoint).text,
-                 strerror(-error));
-    conductor_breathe(service->conductor, SOCKET_COST_US);
+        announce(service->events, "listen", service->config->name, "cannot listen on %s: %s",
+                 endpoint_text(&socket->endpoint).text, strerror(-error));
 }
 
-static void commit_service(struct service *service, struct socket_numbers *numbers)
+static void begin_commit(struct listeners *listeners, struct listener_update *update)
 {
-    const struct conductor *conductor = service->conductor;
-    const struct service_config *config = service->config;
+    *update = (struct listener_update){.committing = true, .next_to_close = listeners->by_endpoint};
+    for (struct listener *each = listeners->by_endpoint; each; each = each->hh.next) {
+        each->wanted = false;
+        if (each->socket.listening)
+            setbit(update->numbers_used, each->socket.state.socket);
+    }
+    for (struct service *each = listeners->services->list; each; each = each->next)
+        each->state->draining = listeners->services->draining || each->admin_state != ADMIN_ACTIVE;
+}
 
-    service->state->draining = conductor->draining || service->admin_state != ADMIN_ACTIVE;
-    for (size_t i = 0; !service->state->draining && i < config->listen_count; i++) {
-        for (size_t which = 0; which < socket_count(&config->listens[i]); which++) {
-            struct endpoint endpoint = socket_endpoint(&config->listens[i], which);
-            struct listener *listener = bound_to(conductor, &endpoint);
+static void close_unwanted(struct listener *listener)
+{
+    struct programs *programs = &listener->all->services->datapath->programs;
+    struct endpoint endpoint = listener->socket.endpoint;
+
+    protocol_of(&endpoint)->before_close(listener);
+    /* Not only close(): the daemon that this one replaces may still hold the socket. */
+    shutdown(listener->socket.fd, SHUT_RDWR);
+    drop(listener);
+    gate_remove(programs, &endpoint);
+}
+
+bool listeners_commit(struct listeners *listeners, struct listener_update *update,
+                      struct budget *budget)
+{
+    const struct listen_config *listen;
+
+    if (!update->committing)
+        begin_commit(listeners, update);
+    while (budget->microseconds > 0 &&
+           (listen = next_listen(listeners->services->config, update))) {
+        struct service *service = listeners->services->configured[update->service];
+
+        for (size_t which = 0; !service->state->draining && which < socket_count(listen); which++) {
+            struct endpoint endpoint = socket_endpoint(listen, which);
+            struct listener *listener = bound_to(listeners, &endpoint);
 
             if (listener)
-                give_to_service(listener, service, config->listens[i].heavy, numbers);
+                give_to_service(listener, service, listen->heavy, update);
+            budget->microseconds -= SOCKET_COST_US;
         }
     }
-}
+    while (budget->microseconds > 0 && update->next_to_close) {
+        struct listener *listener = update->next_to_close;
 
-char *listeners_commit(struct conductor *conductor)
-{
-    struct socket_numbers numbers = {};
-    struct listener *listener;
-    struct listener *next;
-
-    HASH_ITER(hh, conductor->listeners, listener, next) {
-        listener->wanted = false;
-        if (listener->listening)
-            setbit(numbers.used, listener->state.socket);
-    }
-    for (uint32_t index = 0; index < SERVICES_MAX; index++)
-        if (conductor->service_at[index])
-            commit_service(conductor->service_at[index], &numbers);
-    HASH_ITER(hh, conductor->listeners, listener, next) {
-        struct endpoint endpoint = listener->endpoint;
-
+        update->next_to_close = listener->hh.next;
         if (listener->wanted)
             continue;
-        if (listener->listening && !endpoint.udp)
-            accept_some(listener, ACCEPTS_AT_CLOSE);
-        if (endpoint.udp)
-            sweep_request(conductor, SWEEP_RETIME);
-        /* Not only close(): the daemon that this one replaces may still hold the socket. */
-        shutdown(listener->fd, SHUT_RDWR);
-        drop(listener);
-        if (conductor->ebpf)
-            gate_assign(&conductor->programs, &endpoint, NULL);
-        conductor_breathe(conductor, SOCKET_COST_US);
+        close_unwanted(listener);
+        budget->microseconds -= SOCKET_COST_US;
     }
-    return numbers.failures ? must_format("all else is applied, but %u addresses could not be "
-                                          "opened; the log says why",
-                                          numbers.failures)
-                            : NULL;
+    if (budget->microseconds <= 0)
+        return false;
+    if (update->failures)
+        update->fault = must_format(
+            "all else is applied, but %u addresses could not be opened; the log says why",
+            update->failures);
+    return true;
 }
 
-void listeners_close(struct conductor *conductor)
+void listeners_close(struct listeners *listeners)
 {
     struct listener *listener;
     struct listener *next;
 
-    HASH_ITER(hh, conductor->listeners, listener, next) {
+    HASH_ITER(hh, listeners->by_endpoint, listener, next) {
         drop(listener);
     }
 }

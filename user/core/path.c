@@ -1,8 +1,9 @@
 #include "core/path.h"
 
-#include "base/memory.h"
+#include "core/backend.h"
+#include "core/service.h"
+#include "datapath/datapath.h"
 #include "datapath/inject_udp.h"
-#include "net/route.h"
 
 /* nftables announces its changes, and legacy iptables does not. */
 #define NAT_RECHECK_MS 30000
@@ -27,50 +28,64 @@ bool path_is_own(const struct service_config *service, const struct endpoint *lo
     return false;
 }
 
+static struct port_pool *pool_of(struct backend *backend, struct source *source,
+                                 enum pool_kind kind)
+{
+    const struct endpoint *to = &backend->config.endpoint;
+    struct tuple back = {to->address, source->address, to->port, 0,
+                         kind == POOL_UDP ? IPPROTO_UDP : IPPROTO_TCP};
+
+    if (!source->pools[kind] && source->route.relay_reason == NO_RELAY_REASON)
+        source->pools[kind] = port_pool_get(&backend->service->datapath->pools, back);
+    return source->pools[kind];
+}
+
 static void add_source(struct backend *backend, const struct address *address)
 {
-    struct conductor *conductor = backend->service->conductor;
-    const struct endpoint *endpoint = &backend->config.endpoint;
     struct path *path = &backend->path;
-    struct source source = {.address = *address, .route.relay_reason = RELAY_REASON_NO_EBPF};
+    struct route route = topology_route(&backend->service->datapath->topology, address,
+                                        &backend->config.endpoint.address);
 
-    if (conductor->ebpf)
-        source.route = topology_route(&conductor->topology, address, &endpoint->address);
-    if (source.route.relay_reason == NO_RELAY_REASON)
-        source.pool = port_pool_for(&conductor->pools, &conductor->ports, address, endpoint);
-    if (path->source_count == 0 || source.pool)
-        path->relay_reason = source.route.relay_reason;
-    path->sources = must_resize(path->sources, path->source_count + 1, sizeof(source));
-    path->sources[path->source_count++] = source;
+    if (path->source_count == 0 || route.relay_reason == NO_RELAY_REASON)
+        path->relay_reason = route.relay_reason;
+    path->sources = must_resize(path->sources, path->source_count + 1, sizeof(*path->sources));
+    path->sources[path->source_count++] = (struct source){.address = *address, .route = route};
+}
+
+void path_free(struct path *path)
+{
+    for (size_t i = 0; i < path->source_count; i++)
+        for (int kind = 0; kind < POOL_KINDS; kind++)
+            port_pool_put(path->sources[i].pools[kind]);
+    free(path->sources);
+    path->sources = NULL;
+    path->source_count = 0;
 }
 
 static void choose_source(struct backend *backend, const struct kernel_route *route)
 {
-    struct conductor *conductor = backend->service->conductor;
     const struct address *destination = &backend->config.endpoint.address;
     struct address source = route->source;
 
     if (!route->local)
         source = host_addresses_steady_source(
-            topology_addresses(&conductor->topology), &route->source,
+            topology_addresses(&backend->service->datapath->topology), &route->source,
             address_is_any(&route->gateway) ? destination : &route->gateway, is_listened_on,
-            conductor->config);
+            backend->service->all->config);
     backend->path.binds = !address_equal(&source, &route->source);
     if (!address_is_any(&source))
         add_source(backend, &source);
 }
 
-static void resolve(struct backend *backend)
+static void find_sources(struct backend *backend)
 {
-    struct conductor *conductor = backend->service->conductor;
-    struct topology *topology = &conductor->topology;
+    struct topology *topology = &backend->service->datapath->topology;
     const struct backend_config *config = &backend->config;
     struct path *path = &backend->path;
     struct kernel_route route;
 
     path->epoch = topology->epoch;
-    path->source_count = 0;
-    path->relay_reason = conductor->ebpf ? RELAY_REASON_ROUTE : RELAY_REASON_NO_EBPF;
+    path->relay_reason = RELAY_REASON_ROUTE;
     path->binds = config->source_count > 0 && !config->socket_path;
     if (config->socket_path) {
         path->relay_reason = RELAY_REASON_UNIX_SOCKET;
@@ -88,9 +103,24 @@ static void resolve(struct backend *backend)
             add_source(backend, &config->sources[i]);
 }
 
+/* A pool knows which of its ports the backend remembers, so it must outlast a change of routes. */
+static void resolve(struct backend *backend)
+{
+    struct path *path = &backend->path;
+    struct path old = *path;
+
+    path->sources = NULL;
+    path->source_count = 0;
+    find_sources(backend);
+    for (int kind = 0; kind < POOL_KINDS; kind++)
+        for (size_t i = 0; path->uses[kind] && i < path->source_count; i++)
+            pool_of(backend, &path->sources[i], kind);
+    path_free(&old);
+}
+
 const struct path *path_of(struct backend *backend)
 {
-    if (backend->path.epoch != backend->service->conductor->topology.epoch)
+    if (backend->path.epoch != backend->service->datapath->topology.epoch)
         resolve(backend);
     return &backend->path;
 }
@@ -104,8 +134,7 @@ enum relay_reason path_relay_reason(struct backend *backend)
 
     if (backend->config.send_proxy != PROXY_NONE)
         return RELAY_REASON_PROXY;
-    if (path->relay_reason == NO_RELAY_REASON &&
-        backend->service->conductor->loop.now < path->blocked_until)
+    if (path->relay_reason == NO_RELAY_REASON && backend->service->loop->now < path->blocked_until)
         return RELAY_REASON_BLOCKED;
     return path->relay_reason == NO_RELAY_REASON && nat->translated ? RELAY_REASON_NAT
                                                                     : path->relay_reason;
@@ -117,29 +146,29 @@ static bool translates_udp(struct conntrack *conntrack, const struct address *so
     __be16 port = htons(IPPORT_RESERVED + arc4random_uniform(PORT_COUNT - IPPORT_RESERVED));
     struct tuple back = {backend->address, *source, backend->port, port, IPPROTO_UDP};
 
-    inject_dud_through_output(&back);
+    inject_nat_test(&back);
     return conntrack_undo_nat(conntrack, &back);
 }
 
 /* Finds out, if that is due, whether a NAT rule applies. */
 static void check_nat(struct backend *backend, bool udp)
 {
-    struct conductor *conductor = backend->service->conductor;
+    struct datapath *datapath = backend->service->datapath;
+    uint64_t now = backend->service->loop->now;
     struct path *path = &backend->path;
     struct nat_check *check = &path->nat_checks[udp ? POOL_UDP : POOL_TCP];
 
     if (path_of(backend)->relay_reason != NO_RELAY_REASON ||
-        (check->firewall_epoch == conductor->topology.firewall_epoch &&
-         conductor->loop.now < check->due))
+        (check->firewall_epoch == datapath->topology.firewall_epoch && now < check->due))
         return;
     check->translated = false;
-    if (!conntrack_is_active(&conductor->conntrack, conductor->loop.now))
+    if (!conntrack_is_active(&datapath->conntrack, now))
         return;
-    check->firewall_epoch = conductor->topology.firewall_epoch;
-    check->due = conductor->loop.now + NAT_RECHECK_MS;
+    check->firewall_epoch = datapath->topology.firewall_epoch;
+    check->due = now + NAT_RECHECK_MS;
     for (size_t i = 0; i < path->source_count && !check->translated; i++)
         check->translated = (udp ? translates_udp : conntrack_translates)(
-            &conductor->conntrack, &path->sources[i].address, &backend->config.endpoint);
+            &datapath->conntrack, &path->sources[i].address, &backend->config.endpoint);
 }
 
 enum relay_reason path_relay_reason_for(struct backend *backend, const struct tuple *client)
@@ -164,16 +193,12 @@ static struct source *next_source(struct backend *backend)
                                           : NULL;
 }
 
-struct port_pool *path_next_pool(struct backend *backend, bool udp)
+struct port_pool *path_next_pool(struct backend *backend, enum pool_kind kind)
 {
-    struct conductor *conductor = backend->service->conductor;
-    const struct endpoint *endpoint = &backend->config.endpoint;
-    const struct source *source = next_source(backend);
+    struct source *source = next_source(backend);
 
-    if (!source || !source->pool || !udp)
-        return source ? source->pool : NULL;
-    return port_pool_for(&conductor->pools, &conductor->ports, &source->address,
-                         &(struct endpoint){endpoint->address, endpoint->port, true});
+    backend->path.uses[kind] = true;
+    return source ? pool_of(backend, source, kind) : NULL;
 }
 
 bool path_destination(struct backend *backend, struct destination *destination)
@@ -185,11 +210,7 @@ bool path_destination(struct backend *backend, struct destination *destination)
     return source || !backend->path.binds;
 }
 
-bool path_is_short_of_resources(struct backend *backend, int error)
+bool path_lacks_route(struct backend *backend)
 {
-    /* A host with no address of the backend's family has no way to it, and will not soon have. */
-    bool no_way =
-        error == -EADDRNOTAVAIL && !path_of(backend)->source_count && !backend->config.source_count;
-
-    return error_is_local_shortage(error) && !no_way;
+    return !path_of(backend)->source_count && !backend->config.source_count;
 }

@@ -2,20 +2,20 @@
 
 #include <inttypes.h>
 #include <sys/param.h>
+#include <utlist.h>
 
-#include "base/memory.h"
 #include "base/reasons.h"
 #include "core/admission.h"
 #include "core/backend_set.h"
-#include "core/client_limit.h"
-#include "core/fleet_shares.h"
-#include "core/flood.h"
 #include "core/sweep.h"
+#include "datapath/datapath.h"
 #include "guard/guards.h"
 
-static void on_rest_over(struct timer *timer)
+#define LOG_LINES_PER_TICK 20
+
+static void on_sched_timer(struct timer *timer)
 {
-    service_unsettle(CONTAINER_OF(timer, struct service, rest_timer));
+    service_mark_dirty(CONTAINER_OF(timer, struct service, sched_timer));
 }
 
 static void stand_in_for(struct service *service, const struct service_config *config)
@@ -27,25 +27,29 @@ static void stand_in_for(struct service *service, const struct service_config *c
     own->priority_count = own->proxy_count = own->guard_count = own->reserve = 0;
     service->config = own;
     service->admin_state = ADMIN_REMOVED;
-    service->conductor->has_removed = true;
+    service->all->has_removed = true;
 }
 
-struct service *service_new(struct conductor *conductor, uint32_t index, const char *name,
+struct service *service_new(struct services *services, uint32_t index, const char *name,
                             const struct service_config *like)
 {
     struct service *service = must_calloc(1, sizeof(*service));
+    struct programs *programs = &services->datapath->programs;
 
-    service->conductor = conductor;
-    service->index = index;
-    service->state = &conductor->service_states[index];
+    *service = (struct service){services,           services->loop,
+                                services->datapath, services->tickets,
+                                services->events,   .state = &programs->services[index],
+                                .index = index,     .sched_timer.fire = on_sched_timer};
     sched_init(&service->sched);
-    service->rest_timer.fire = on_rest_over;
     stand_in_for(service, like);
     service->half_closed.timeout = like->half_closed_timeout;
     snprintf(service->stand_in.name, sizeof(service->stand_in.name), "%.*s", CONFIG_NAME_MAX, name);
     memcpy(service->refusals_logged, service->state->refused, sizeof(service->refusals_logged));
     flood_init(service);
-    conductor->service_at[index] = service;
+    DL_APPEND(services->list, service);
+    services->by_index[index] = service;
+    services->count++;
+    programs->services_used = MAX(programs->services_used, index + 1);
     return service;
 }
 
@@ -58,15 +62,17 @@ const struct service_config *service_settings_in(const struct config *config, co
     return otherwise;
 }
 
-uint32_t service_free_index(struct conductor *conductor)
+/* The gate may still have taken a place for a service that has just gone. */
+uint32_t services_free_index(struct services *services)
 {
-    for (uint32_t tries = 0; tries < SERVICES_MAX; tries++) {
-        uint32_t index = conductor->next_index++ % SERVICES_MAX;
+    for (uint32_t tries = 0;; tries++) {
+        uint32_t index = services->next_index++ % SERVICES_MAX;
 
-        if (!conductor->service_at[index] && !conductor->service_states[index].places.count.open)
+        if (!services->by_index[index] &&
+            (tries >= SERVICES_MAX ||
+             !services->datapath->programs.services[index].places.count.open))
             return index;
     }
-    return SERVICES_MAX;
 }
 
 void service_retire(struct service *service)
@@ -76,37 +82,37 @@ void service_retire(struct service *service)
 
 static void service_free(struct service *service)
 {
-    struct conductor *conductor = service->conductor;
 
-    timer_set(&conductor->loop, &service->rest_timer, NEVER);
-    timer_set(&conductor->loop, &service->flood.timer, NEVER);
-    timer_set(&conductor->loop, &service->half_closed.timer, NEVER);
-    roster_reap(service, true);
-    if (service->unsettled)
-        LL_DELETE2(conductor->unsettled, service, next_unsettled);
+    timer_set(service->loop, &service->sched_timer, NEVER);
+    timer_set(service->loop, &service->flood.timer, NEVER);
+    timer_set(service->loop, &service->half_closed.timer, NEVER);
+    backend_set_reap(service, true);
+    if (service->dirty)
+        LL_DELETE2(service->all->dirty, service, next_dirty);
     sched_free(&service->sched);
-    conductor->service_at[service->index] = NULL;
+    DL_DELETE(service->all->list, service);
+    service->all->by_index[service->index] = NULL;
+    service->all->count--;
+    service->all->with_waiters -= service->has_waiters;
     free(service->backends);
     free(service);
 }
 
 static bool is_idle(const struct service *service)
 {
-    return !service->sched.running && !service->openings && !service->unsettled &&
+    return !service->sched.running && !service->handshakes && !service->dirty &&
            !READ_ONCE(service->state->places.count.open);
 }
 
-void services_reap(struct conductor *conductor, bool all)
+void services_reap(struct services *services, bool all)
 {
-    if (!all && !conductor->has_removed)
+    struct service *service;
+    struct service *next;
+
+    if (!all && !services->has_removed)
         return;
-    conductor->has_removed = false;
-    for (uint32_t index = 0; index < SERVICES_MAX; index++) {
-        struct service *service = conductor->service_at[index];
-
-        if (!service)
-            continue;
-
+    services->has_removed = false;
+    DL_FOREACH_SAFE(services->list, service, next) {
         bool removed = service->admin_state == ADMIN_REMOVED;
 
         if (!all && removed && is_idle(service))
@@ -114,7 +120,7 @@ void services_reap(struct conductor *conductor, bool all)
         if (all || (removed && is_idle(service)))
             service_free(service);
         else
-            conductor->has_removed |= removed || roster_reap(service, false);
+            services->has_removed |= removed || backend_set_reap(service, false);
     }
 }
 
@@ -137,15 +143,15 @@ void service_publish_policy(struct service *service)
     sched->queue.aging = config->priority_aging;
     sched->queue.fair = config->fair_share;
     sched->directors.total_limit =
-        MIN(config->total_multimax, share_cap(service->conductor, &service->share.total));
+        MIN(config->total_multimax, share_cap(service, &service->share.total));
     group_set_balance(&sched->directors, config->balance);
     group_set_balance(&sched->sorters, config->balance);
     if ((config->idle_timeout.most && sched->running) || service->session_count)
-        sweep_request(service->conductor, SWEEP_RETIME);
+        sweep_request(service->all->sweep, SWEEP_RETIME);
     if (config->half_closed_timeout != service->half_closed.timeout && sched->running)
-        sweep_request(service->conductor, SWEEP_REVIEW | SWEEP_RETIME);
+        sweep_request(service->all->sweep, SWEEP_REVIEW | SWEEP_RETIME);
     service->half_closed.timeout = config->half_closed_timeout;
-    service_unsettle(service);
+    service_mark_dirty(service);
 }
 
 void service_publish(struct service *service)
@@ -153,7 +159,7 @@ void service_publish(struct service *service)
     const struct service_config *config = service->config;
     struct service_state *state = service->state;
     bool starts_counting = config->max_per_client != UNLIMITED && !service->counts_clients;
-    struct opening *opening;
+    struct handshake *handshake;
 
     memcpy(state->name, config->name, sizeof(state->name));
     WRITE_ONCE(state->places.max_connection, config->max_connection);
@@ -161,21 +167,21 @@ void service_publish(struct service *service)
     service_publish_relay_reason(service);
     service_publish_policy(service);
     service->counts_clients = config->max_per_client != UNLIMITED;
-    if (starts_counting && (service->sched.running || service->openings))
-        client_limit_count_open(service);
-    guards_publish(service->conductor->guards, service->index, config, starts_counting);
-    DL_FOREACH(service->openings, opening) {
-        if (opening->ticket->phase == PHASE_HELD || opening->ticket->phase == PHASE_WAITING)
-            admission_wait(opening->ticket);
+    if (starts_counting && (service->sched.running || service->handshakes))
+        admission_count_clients(service);
+    guards_publish(service->all->guards, service->index, config, starts_counting);
+    DL_FOREACH(service->handshakes, handshake) {
+        if (ticket_is(handshake->ticket, IS_QUEUED))
+            admission_wait(handshake->ticket);
     }
 }
 
-void service_unsettle(struct service *service)
+void service_mark_dirty(struct service *service)
 {
-    if (service->unsettled)
+    if (service->dirty)
         return;
-    service->unsettled = true;
-    LL_PREPEND2(service->conductor->unsettled, service, next_unsettled);
+    service->dirty = true;
+    LL_PREPEND2(service->all->dirty, service, next_dirty);
 }
 
 void service_count_refusal(struct service *service, enum refusal refusal)
@@ -185,21 +191,57 @@ void service_count_refusal(struct service *service, enum refusal refusal)
 
 unsigned service_log_refusals(struct service *service)
 {
-    struct conductor *conductor = service->conductor;
     unsigned lines = 0;
 
     for (int refusal = 0; refusal < REFUSAL_COUNT; refusal++) {
         uint64_t total = READ_ONCE(service->state->refused[refusal]);
         uint64_t fresh = total - service->refusals_logged[refusal];
 
-        if (!fresh || (conductor->loop.now < service->quiet_until[refusal] && !conductor->stopping))
+        if (!fresh ||
+            (service->loop->now < service->quiet_until[refusal] && !service->all->stopping))
             continue;
-        announce(&conductor->event_queue, "refusals", service->config->name,
-                 "refused %" PRIu64 " (%s): %s", fresh, refusal_reasons[refusal].name,
-                 refusal_reasons[refusal].text);
+        announce(service->events, "refusals", service->config->name, "refused %" PRIu64 " (%s): %s",
+                 fresh, refusal_reasons[refusal].name, refusal_reasons[refusal].text);
         service->refusals_logged[refusal] = total;
-        service->quiet_until[refusal] = conductor->loop.now + LOG_QUIET_MS;
+        service->quiet_until[refusal] = service->loop->now + LOG_QUIET_MS;
         lines++;
     }
     return lines;
+}
+
+/* By how much the conductor's count of reserved places that are not in use is too low. */
+static int32_t reserve_shortfall(const struct services *services)
+{
+    int64_t unused = 0;
+
+    for (const struct service *service = services->list; service; service = service->next)
+        unused += MAX((int64_t)service->state->places.reserved -
+                          READ_ONCE(service->state->places.count.open),
+                      0);
+    return (int32_t)MIN(unused, INT32_MAX) - READ_ONCE(services->places->reserved);
+}
+
+void services_publish_reserves(struct services *services)
+{
+    for (const struct service *service = services->list; service; service = service->next)
+        WRITE_ONCE(service->state->places.reserved, (int32_t)service->config->reserve);
+    __sync_fetch_and_add(&services->places->reserved, reserve_shortfall(services));
+    services->reserve_drift = 0;
+}
+
+void services_tick(struct services *services)
+{
+    size_t count = services->config->service_count;
+    int32_t drift = reserve_shortfall(services);
+    unsigned lines = 0;
+
+    for (size_t i = 0; i < count && lines < LOG_LINES_PER_TICK; i++)
+        lines += service_log_refusals(services->configured[services->next_to_log++ % count]);
+    /* A connection that comes or goes during the sum falsifies it, but not twice in the same way.
+     */
+    if (drift == services->reserve_drift) {
+        __sync_fetch_and_add(&services->places->reserved, drift);
+        drift = 0;
+    }
+    services->reserve_drift = drift;
 }

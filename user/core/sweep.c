@@ -1,17 +1,14 @@
 #include "core/sweep.h"
 
-#include "base/memory.h"
-#include "core/connections.h"
+#include "core/dispatch.h"
 #include "core/flow_watch.h"
-#include "core/idle.h"
-#include "core/ticket.h"
-#include "core/udp_session.h"
-#include "health/fitness.h"
+#include "core/slab.h"
+#include "datapath/datapath.h"
 
 #define TICKETS_PER_STEP 2048
 
 /* Changes come in bursts, such as an address that is removed and added again. */
-#define SETTLE_MS 20
+#define DELAY_MS 20
 
 static bool lost_its_address(const struct ticket *ticket, const struct host_addresses *departed)
 {
@@ -19,29 +16,38 @@ static bool lost_its_address(const struct ticket *ticket, const struct host_addr
            (ticket->pool && host_addresses_find(departed, &ticket->pool->key.local));
 }
 
-static void visit(struct ticket *ticket, void *context)
+static void check_address(struct sweep *sweep, struct address *latest,
+                          const struct address *address)
 {
-    const struct sweep *sweep = context;
-
-    if (sweep->tasks & SWEEP_REROUTE && ticket_on_kernel_lane(ticket))
-        flow_watch_reroute(ticket);
-    if (sweep->tasks & SWEEP_REVIEW && ticket_on_kernel_lane(ticket))
-        flow_watch_review(ticket);
-    if (sweep->tasks & SWEEP_RETIME && ticket_is_open(ticket) && ticket_is_session(ticket))
-        session_retime(ticket);
-    else if (sweep->tasks & SWEEP_RETIME)
-        idle_retime(ticket);
-    if (sweep->tasks & SWEEP_HEALTH)
-        fitness_visit(ticket);
-    /* Its client now talks to another gateway, which will connect to the backend again. */
-    if (ticket_is_open(ticket) && lost_its_address(ticket, &sweep->departed))
-        connections_cut(ticket, ENDING_CUT_OFF);
+    if (!address_equal(latest, address))
+        topology_check_address(&sweep->tickets->datapath->topology, address);
+    *latest = *address;
 }
 
-static void begin_walk(struct conductor *conductor)
+static void visit(struct ticket *ticket, void *context)
 {
-    struct sweep *sweep = &conductor->sweep;
-    struct topology *topology = &conductor->topology;
+    struct sweep *sweep = context;
+
+    if (sweep->tasks & SWEEP_ADDRESSES && ticket_is(ticket, ON_KERNEL_LANE)) {
+        check_address(sweep, &sweep->checked[0], &ticket->client.local);
+        check_address(sweep, &sweep->checked[1], &ticket->pool->key.local);
+    }
+    if (sweep->tasks & SWEEP_REROUTE && ticket_is(ticket, ON_KERNEL_LANE))
+        flow_watch_reroute(ticket);
+    if (sweep->tasks & SWEEP_REVIEW && ticket_is(ticket, ON_KERNEL_LANE))
+        flow_watch_review(ticket, &(struct flow){});
+    if (sweep->tasks & SWEEP_RETIME)
+        ticket_retime(ticket);
+    if (sweep->tasks & SWEEP_HEALTH)
+        health_visit(ticket);
+    /* Its client now talks to another gateway, which will connect to the backend again. */
+    if (ticket_is(ticket, IS_OPEN) && lost_its_address(ticket, &sweep->departed))
+        ticket_cut(ticket, ENDING_CUT_OFF);
+}
+
+static void begin_walk(struct sweep *sweep)
+{
+    struct topology *topology = &sweep->tickets->datapath->topology;
     struct host_addresses *departed = &sweep->departed;
     size_t count = topology->departed.count;
 
@@ -58,47 +64,38 @@ static void begin_walk(struct conductor *conductor)
 
 static void on_step(struct timer *timer)
 {
-    struct conductor *conductor = CONTAINER_OF(timer, struct conductor, sweep.timer);
-    struct sweep *sweep = &conductor->sweep;
+    struct sweep *sweep = CONTAINER_OF(timer, struct sweep, timer);
+    struct tickets *tickets = sweep->tickets;
 
     if (!sweep->tasks)
-        begin_walk(conductor);
-    tickets_walk(conductor, (struct ticket_walk){.visit = visit,
-                                                 .context = sweep,
-                                                 .first = sweep->position,
-                                                 .count = TICKETS_PER_STEP});
+        begin_walk(sweep);
+    tickets_walk(tickets,
+                 (struct ticket_walk){visit, sweep, NULL, sweep->position, TICKETS_PER_STEP});
     sweep->position += TICKETS_PER_STEP;
-    if (sweep->position >= conductor->tickets.capacity)
+    if (sweep->position >= tickets->capacity)
         sweep->tasks = 0;
     if (sweep->tasks || sweep->wanted)
-        timer_set(&conductor->loop, timer, conductor->loop.now + (sweep->tasks ? 1 : SETTLE_MS));
+        timer_set(tickets->loop, timer, tickets->loop->now + (sweep->tasks ? 1 : DELAY_MS));
 }
 
-void sweep_request(struct conductor *conductor, enum sweep_task task)
+void sweep_request(struct sweep *sweep, unsigned tasks)
 {
-    struct sweep *sweep = &conductor->sweep;
-
-    sweep->wanted |= task;
+    sweep->wanted |= tasks;
+    sweep->timer.fire = on_step;
     if (!timer_is_set(&sweep->timer))
-        timer_set(&conductor->loop, &sweep->timer, clock_now() + SETTLE_MS);
+        timer_set(sweep->tickets->loop, &sweep->timer, clock_now() + DELAY_MS);
 }
 
-void sweep_start(struct conductor *conductor)
+void sweep_on_network_change(void *sweep)
 {
-    conductor->sweep.timer.fire = on_step;
-    sweep_request(conductor, SWEEP_REROUTE);
+    sweep_request(sweep, SWEEP_REROUTE);
 }
 
-void sweep_on_network_change(void *context)
+void sweep_if_reports_lost(struct sweep *sweep)
 {
-    sweep_request(context, SWEEP_REROUTE);
-}
+    uint64_t lost = READ_ONCE(sweep->tickets->datapath->programs.doorbell->reports_lost);
 
-void sweep_if_reports_lost(struct conductor *conductor)
-{
-    uint64_t lost = conductor->ebpf ? READ_ONCE(conductor->programs.doorbell->reports_lost) : 0;
-
-    if (lost != conductor->sweep.reports_lost)
-        sweep_request(conductor, SWEEP_REVIEW);
-    conductor->sweep.reports_lost = lost;
+    if (lost != sweep->reports_lost)
+        sweep_request(sweep, SWEEP_REVIEW);
+    sweep->reports_lost = lost;
 }

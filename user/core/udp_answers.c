@@ -3,7 +3,6 @@
 #include <sys/param.h>
 
 #include "core/idle.h"
-#include "core/ticket.h"
 
 /* Covers a pause of the backend's process, or of one of its threads. */
 #define TIME_LIMIT_LEAST_MS 250
@@ -30,7 +29,7 @@ static void count_in_budget(const struct ticket *ticket, bool lost)
 {
     struct backend *backend = ticket_target(ticket);
     struct loss_budget *budget = &backend->udp.budget;
-    uint64_t now = ticket->service->conductor->loop.now;
+    uint64_t now = ticket_now(ticket);
     uint32_t most = MAX(backend->sched.running / SAMPLE_EVERY, CREDIT_LEAST);
 
     budget->window_start = budget->window_start ? budget->window_start : now;
@@ -53,7 +52,6 @@ static bool is_skipped(const struct ticket *ticket, const struct session_activit
 
 void answers_learn(const struct ticket *ticket, const struct session_activity *activity)
 {
-    const struct conductor *conductor = ticket->service->conductor;
     struct udp_history *history = &ticket_target(ticket)->udp;
     bool counted = activity->owed || ticket->ending == ENDING_FINISHED;
     bool lost = ticket->ending == ENDING_ANSWER_LOST ||
@@ -62,14 +60,15 @@ void answers_learn(const struct ticket *ticket, const struct session_activity *a
     if (lost || ticket->ending == ENDING_FINISHED)
         count_in_budget(ticket, lost);
     /* One that is older than the daemon does not show what else took as long meanwhile. */
-    if (lost && ticket->ending == ENDING_EXPIRED && activity->started >= conductor->started)
-        history->lost_at = conductor->loop.now;
+    if (lost && ticket->ending == ENDING_EXPIRED &&
+        activity->started >= ticket->service->loop->started)
+        history->lost_at = ticket_now(ticket);
     if (!counted || !activity->heard_at || activity->client_spoke_last)
         return;
     history->answered_up_to = MAX(history->answered_up_to, activity->sent_at);
     answer_times_add(&history->times,
                      activity->heard_at - MIN(activity->heard_at, activity->sent_at),
-                     conductor->loop.now);
+                     ticket_now(ticket));
 }
 
 uint64_t answers_time_limit(const struct backend *backend)
@@ -83,9 +82,8 @@ uint64_t answers_time_limit(const struct backend *backend)
 
 bool answers_are_overdue(const struct ticket *ticket, const struct session_activity *activity)
 {
-    return is_skipped(ticket, activity) &&
-           activity_silence(activity, ticket->service->conductor->loop.now) >=
-               answers_time_limit(ticket_target(ticket));
+    return is_skipped(ticket, activity) && activity_silence(activity, ticket_now(ticket)) >=
+                                               answers_time_limit(ticket_target(ticket));
 }
 
 static double share_of(uint32_t used, uint32_t limit)
@@ -111,8 +109,8 @@ static double crowding(const struct ticket *ticket)
     const struct service *service = ticket->service;
     double slots =
         MAX(share_of_slots(ticket->sched.director), share_of_slots(ticket->sched.sorter));
-    double places = MAX(share_of_places(&service->state->places),
-                        share_of_places(&service->conductor->state->places));
+    double places =
+        MAX(share_of_places(&service->state->places), share_of_places(service->all->places));
 
     return MIN(MAX(MAX(slots, places) - ROOMY, 0) / (CROWDED - ROOMY), 1);
 }
@@ -123,7 +121,7 @@ static uint64_t patience_of(const struct ticket *ticket)
     const struct backend *backend = ticket_target(ticket);
     uint64_t timeout = ticket->service->config->session_timeout;
     bool loses = backend->udp.lost_at && backend->udp.budget.credit >= 1 &&
-                 ticket->service->conductor->loop.now < backend->udp.lost_at + LOSS_MEMORY_MS;
+                 ticket_now(ticket) < backend->udp.lost_at + LOSS_MEMORY_MS;
     uint64_t least =
         MIN(MAX(answers_time_limit(backend), loses ? 0 : half_timeout(ticket)), timeout);
 
@@ -133,7 +131,7 @@ static uint64_t patience_of(const struct ticket *ticket)
 static bool take_as_sample(struct ticket *ticket)
 {
     struct backend *backend = ticket_target(ticket);
-    uint64_t now = ticket->service->conductor->loop.now;
+    uint64_t now = ticket_now(ticket);
 
     if (now < backend->udp.next_sample)
         return false;
@@ -145,7 +143,7 @@ static bool take_as_sample(struct ticket *ticket)
 
 uint64_t answers_review(struct ticket *ticket, const struct session_activity *activity)
 {
-    uint64_t now = ticket->service->conductor->loop.now;
+    uint64_t now = ticket_now(ticket);
     uint64_t silence = activity_silence(activity, now);
     uint64_t next = now + MAX(silence / 2, REVIEW_LEAST_MS);
 

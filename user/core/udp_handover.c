@@ -1,5 +1,6 @@
 #include "core/udp_handover.h"
 
+#include <event2/event.h>
 #include <sys/param.h>
 
 #include "core/udp_relayed.h"
@@ -15,7 +16,7 @@ struct held_record {
     uint32_t fragment_size;
 };
 
-void session_pack(const struct session *session, struct handover *stream)
+void session_save(const struct session *session, struct handover *stream)
 {
     struct session_record record = {
         handover_put_descriptor(stream, session->event ? event_get_fd(session->event) : -1),
@@ -32,9 +33,9 @@ void session_pack(const struct session *session, struct handover *stream)
     }
 }
 
-void session_unpack(struct ticket *ticket, struct handover *stream)
+void session_restore(struct ticket *ticket, struct handover *stream)
 {
-    unsigned char *data = ticket->service->conductor->sessions.inbox->data[0];
+    unsigned char *data = ticket->service->all->sessions->inbox->data[0];
     struct session_record record;
     struct session_facts facts;
 

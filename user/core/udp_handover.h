@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/handover.h"
-#include "core/model.h"
+#include "core/ticket.h"
 
-void session_pack(const struct session *session, struct handover *stream);
-void session_unpack(struct ticket *ticket, struct handover *stream);
+void session_save(const struct session *session, struct handover *stream);
+void session_restore(struct ticket *ticket, struct handover *stream);

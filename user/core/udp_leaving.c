@@ -4,10 +4,8 @@
 
 #include "core/idle.h"
 #include "core/listeners.h"
-#include "core/ticket.h"
-#include "core/udp_answers.h"
-#include "core/udp_verdict.h"
-#include "health/fitness.h"
+#include "core/udp_health.h"
+#include "datapath/datapath.h"
 #include "net/neighbour.h"
 
 /* So long may a client send in vain to a backend that is out of use, and to one that is down. */
@@ -25,10 +23,10 @@
 /* A daemon that stops closes its listeners, and leaves the sessions to the next. */
 static bool has_lost_its_listener(const struct ticket *ticket)
 {
-    const struct conductor *conductor = ticket->service->conductor;
-    const struct listener *listener = listeners_find_for(conductor, &ticket->client);
+    const struct listener *listener =
+        listeners_find_for(ticket->service->all->listeners, &ticket->client);
 
-    return !conductor->stopping && (!listener || listener->service != ticket->service);
+    return !ticket->service->all->stopping && (!listener || listener->service != ticket->service);
 }
 
 static bool is_out_of_use(const struct ticket *ticket)
@@ -41,7 +39,7 @@ static bool is_out_of_use(const struct ticket *ticket)
 static uint64_t patience_while_out(const struct ticket *ticket)
 {
     const struct backend *backend = ticket_target(ticket);
-    uint64_t patience = fitness_is_down(backend) ? DOWN_PATIENCE_MS : OUT_PATIENCE_MS;
+    uint64_t patience = health_is_down(backend) ? DOWN_PATIENCE_MS : OUT_PATIENCE_MS;
 
     return MIN(MAX(patience, answers_time_limit(backend)),
                ticket->service->config->session_timeout);
@@ -54,16 +52,14 @@ static uint64_t patience_while_out(const struct ticket *ticket)
 static uint64_t unanswered_since(struct ticket *ticket, const struct session_activity *activity,
                                  bool despite_answers)
 {
-    const struct conductor *conductor = ticket->service->conductor;
-    uint64_t since =
-        conductor->loop.now - (uint32_t)(conductor->loop.now - ticket->unanswered_since);
+    uint64_t since = ticket_now(ticket) - (uint32_t)(ticket_now(ticket) - ticket->unanswered_since);
     bool answered_meanwhile = !despite_answers && activity->heard_at + CLOCK_SLACK_MS >= since;
 
     if (!activity->client_spoke_last && !despite_answers)
         since = 0;
     else if (!ticket->unanswered_since && !activity->heard_at)
         /* A new daemon needs a moment to resolve names, and to check backends. */
-        since = MAX(activity->started, conductor->started);
+        since = MAX(activity->started, ticket->service->loop->started);
     else if (!ticket->unanswered_since || answered_meanwhile)
         since = activity->sent_at;
     ticket->unanswered_since = (uint32_t)since;
@@ -81,7 +77,7 @@ static uint64_t deadline_after(const struct ticket *ticket, uint64_t since)
  */
 static uint64_t review_while_out(struct ticket *ticket, const struct session_activity *activity)
 {
-    uint64_t now = ticket->service->conductor->loop.now;
+    uint64_t now = ticket_now(ticket);
     uint64_t since = unanswered_since(ticket, activity, activity->owed);
     uint64_t patience = patience_while_out(ticket);
 
@@ -103,7 +99,7 @@ static bool is_usually_answered(const struct ticket *ticket,
         return activity->heard_at > activity->started + HANDSHAKE_MS || failing;
     /* A service may mix one-way and answered sessions, so this alone starts no suspicion. */
     return failing && heard_elsewhere > since &&
-           service->conductor->loop.now < heard_elsewhere + 2ULL * service->config->session_timeout;
+           service->loop->now < heard_elsewhere + 2ULL * service->config->session_timeout;
 }
 
 static bool has_alternative(const struct sched_backend *backend)
@@ -117,15 +113,14 @@ static bool has_alternative(const struct sched_backend *backend)
 /* What the forwarder sends to a missing neighbour draws no ICMP error, unlike a socket's. */
 static bool is_unresolved(const struct ticket *ticket)
 {
-    const struct conductor *conductor = ticket->service->conductor;
 
-    if (ticket->phase != PHASE_FORWARDED)
+    if (ticket->phase != PHASE_UDP_FORWARDED)
         return false;
 
-    const struct next_hop *hop = &conductor->programs.hops[ticket->backend_hop];
+    const struct next_hop *hop = &ticket->service->datapath->programs.hops[ticket->hops.backend];
 
     return hop->kind == HOP_ETHERNET && address_is_any(&hop->gateway) &&
-           neighbour_is_unresolved(conductor->topology.routing, hop->ifindex,
+           neighbour_is_unresolved(ticket->service->datapath->topology.routing, hop->ifindex,
                                    &ticket->pool->key.remote);
 }
 
@@ -135,13 +130,13 @@ static uint64_t review_one_way(struct ticket *ticket, const struct session_activ
 
     if (!is_unresolved(ticket)) {
         ticket->probes = 0;
-        verdict_on_one_way(ticket, activity);
+        udp_health_on_one_way(ticket, activity);
         return NEVER;
     }
     ticket->probes = !ticket->probes;
     if (ticket->probes)
-        return ticket->service->conductor->loop.now + RESOLVE_MS;
-    verdict_unreachable(backend);
+        return ticket_now(ticket) + RESOLVE_MS;
+    udp_health_unreachable(backend);
     return has_alternative(&backend->sched) ? 0 : NEVER;
 }
 
@@ -153,7 +148,7 @@ static uint64_t review_while_in_use(struct ticket *ticket, const struct session_
 
     if (!since)
         return NEVER;
-    if (ticket->service->conductor->loop.now < deadline_after(ticket, since))
+    if (ticket_now(ticket) < deadline_after(ticket, since))
         return deadline_after(ticket, since);
     if (!activity->owed && !(silent_to_all && is_usually_answered(ticket, activity, since)))
         return review_one_way(ticket, activity);
@@ -162,7 +157,7 @@ static uint64_t review_while_in_use(struct ticket *ticket, const struct session_
         activity->sent_at < since + ticket->service->config->session_timeout / 2)
         return NEVER;
     if (silent_to_all)
-        verdict_silent(backend);
+        udp_health_silent(backend);
     /* If it has nowhere to go, the wait begins again. */
     ticket->unanswered_since = (uint32_t)activity->sent_at;
     return has_alternative(&backend->sched) ? 0 : NEVER;

@@ -6,7 +6,7 @@
 
 #include <stdint.h>
 
-#include "core/udp_activity.h"
+#include "core/udp_answers.h"
 
 struct ticket;
 

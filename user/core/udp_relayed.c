@@ -1,15 +1,13 @@
 #include "core/udp_relayed.h"
 
 #include <errno.h>
+#include <event2/event.h>
 
-#include "base/memory.h"
 #include "core/admission.h"
-#include "core/conductor.h"
 #include "core/listeners.h"
-#include "core/path.h"
-#include "core/ticket.h"
+#include "core/slab.h"
+#include "core/udp_health.h"
 #include "core/udp_running.h"
-#include "core/udp_verdict.h"
 #include "net/udp_errors.h"
 
 static struct session_activity activity_of(const struct ticket *ticket)
@@ -29,7 +27,7 @@ void relayed_end(struct ticket *ticket, enum ending ending)
 
     ticket->ending = ending;
     if (ending == ENDING_BACKEND_RESET)
-        session_tell_refused(ticket->service->conductor, &ticket->client);
+        session_tell_refused(ticket->service, &ticket->client);
     running_end(ticket, &activity, NULL);
 }
 
@@ -39,27 +37,26 @@ static void note_replies(struct ticket *ticket, const struct inbox *inbox, int c
 
     for (int i = 0; i < count; i++)
         facts->traffic.from_backend += udp_datagram(inbox, i).size;
-    facts->traffic.active = facts->heard_at = ticket->service->conductor->loop.now;
+    facts->traffic.active = facts->heard_at = ticket_now(ticket);
     facts->traffic.client_spoke_last = false;
     facts->owed -= count;
 
     struct session_activity activity = activity_of(ticket);
 
-    verdict_note_activity(ticket, &activity);
+    udp_health_note_activity(ticket, &activity);
 }
 
 static void on_readable(evutil_socket_t fd, short, void *context)
 {
     struct ticket *ticket = context;
-    struct conductor *conductor = ticket->service->conductor;
-    struct inbox *inbox = conductor->sessions.inbox;
+    struct inbox *inbox = ticket->service->all->sessions->inbox;
     const struct tuple client = ticket->client;
     const struct session_facts *facts = &ticket->session->facts;
-    const struct listener *listener = listeners_find_for(conductor, &client);
+    const struct listener *listener = listeners_find_for(ticket->service->all->listeners, &client);
     uint32_t scope = facts->scope;
     int count = udp_receive(fd, inbox);
 
-    conductor_wake(conductor);
+    loop_read_clock(ticket->service->loop);
     if (!listener || (count < 0 && udp_was_refused(fd, count)))
         relayed_end(ticket, listener ? ENDING_BACKEND_RESET : ENDING_CUT_OFF);
     if (!listener || count <= 0)
@@ -68,24 +65,23 @@ static void on_readable(evutil_socket_t fd, short, void *context)
     /* First, so that the client's next request finds the place free. */
     if (facts->replies != UNLIMITED && facts->owed <= 0)
         relayed_end(ticket, ENDING_FINISHED);
-    udp_answer(listener->fd, &client, scope, inbox, count);
+    udp_answer(listener->socket.fd, &client, scope, inbox, count);
 }
 
 void relayed_watch(struct ticket *ticket, int fd)
 {
-    struct conductor *conductor = ticket->service->conductor;
 
     udp_hear_errors(fd);
-    conductor->sessions.sockets++;
-    ticket->session->event =
-        must_exist(event_new(conductor->loop.base, fd, EV_READ | EV_PERSIST, on_readable, ticket));
+    tickets_count_socket(ticket->service->tickets, +1);
+    ticket->session->event = must_exist(
+        event_new(ticket->service->loop->base, fd, EV_READ | EV_PERSIST, on_readable, ticket));
     event_add(ticket->session->event, NULL);
 }
 
 void relayed_close(struct ticket *ticket)
 {
-    ticket->resting_fd = event_get_fd(ticket->session->event);
-    ticket->has_resting_fd = true;
+    ticket->idle_socket = event_get_fd(ticket->session->event);
+    ticket->has_idle_socket = true;
     event_free(ticket->session->event);
 }
 
@@ -97,7 +93,7 @@ static bool send_on(struct ticket *ticket, struct datagram datagram)
         udp_send(event_get_fd(ticket->session->event), datagram.data, datagram.size);
 
     facts->traffic.from_client += datagram.size;
-    facts->traffic.active = facts->sent_at = ticket->service->conductor->loop.now;
+    facts->traffic.active = facts->sent_at = ticket_now(ticket);
     if (result == UDP_SENT) {
         facts->traffic.client_spoke_last = true;
         facts->owed += facts->replies == UNLIMITED ? 0 : facts->replies;
@@ -117,12 +113,11 @@ void relayed_carry(struct ticket *ticket, struct datagram datagram)
 
 static int dial(const struct ticket *ticket)
 {
-    const struct conductor *conductor = ticket->service->conductor;
     struct destination destination;
 
     /* Half of the descriptors are always there for TCP. */
-    if (conductor->sessions.sockets >= conductor->descriptors / 2 ||
-        !conductor_has_descriptors(conductor, 1))
+    if (ticket->service->tickets->sockets >= ticket->service->loop->descriptors / 2 ||
+        !loop_has_descriptors(ticket->service->loop, 1))
         return -EMFILE;
     return path_destination(ticket_target(ticket), &destination) ? dial_udp(&destination)
                                                                  : -EADDRNOTAVAIL;
@@ -144,11 +139,11 @@ void relayed_start(struct ticket *ticket, enum relay_reason why)
     }
     relayed_watch(ticket, fd);
     session->facts.replies = service->config->replies;
-    session->facts.traffic.active = session->facts.sent_at = service->conductor->loop.now;
+    session->facts.traffic.active = session->facts.sent_at = service->loop->now;
     service->totals.served.relay++;
     service->totals.relayed[why]++;
     ticket_target(ticket)->served++;
-    ticket_enter(ticket, PHASE_RELAYING, service->conductor->loop.now);
+    ticket_step(ticket, EVENT_DIALED, service->loop->now);
     while (session->held) {
         AUTO_FREE struct held *held = session_next_held(ticket);
 
@@ -167,4 +162,9 @@ void relayed_on_timer(struct ticket *ticket)
 
     if (!running_review(ticket, &activity))
         relayed_end(ticket, ticket->ending);
+}
+
+struct relay_traffic relayed_traffic(const struct ticket *ticket, const struct flow *)
+{
+    return ticket->session->facts.traffic;
 }

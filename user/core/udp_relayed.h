@@ -9,5 +9,6 @@ void relayed_watch(struct ticket *ticket, int fd);
 void relayed_carry(struct ticket *ticket, struct datagram datagram);
 void relayed_on_timer(struct ticket *ticket);
 void relayed_end(struct ticket *ticket, enum ending ending);
-/* The socket stays open, as the ticket's `resting_fd`. */
+/* The socket stays open, as the ticket's `idle_socket`. */
 void relayed_close(struct ticket *ticket);
+struct relay_traffic relayed_traffic(const struct ticket *ticket, const struct flow *);

@@ -4,14 +4,14 @@
 
 #include "core/hold.h"
 #include "core/idle.h"
-#include "core/ticket.h"
-#include "core/udp_answers.h"
+#include "core/slab.h"
+#include "core/udp_health.h"
 #include "core/udp_leaving.h"
-#include "core/udp_trials.h"
-#include "core/udp_verdict.h"
+#include "datapath/datapath.h"
 
 /* Under a third of the ports that Linux gives to sockets by default. */
 #define MANY_SOCKETS 8192
+#define BRIEF_LINGER_MS 5000
 
 static bool must_end(struct ticket *ticket, enum ending ending)
 {
@@ -21,11 +21,11 @@ static bool must_end(struct ticket *ticket, enum ending ending)
 
 bool running_review(struct ticket *ticket, const struct session_activity *activity)
 {
-    uint64_t now = ticket->service->conductor->loop.now;
+    uint64_t now = ticket_now(ticket);
     uint64_t silence = activity_silence(activity, now);
     uint64_t timeout = (uint64_t)ticket->service->config->session_timeout + CLOCK_SLACK_MS;
 
-    verdict_note_activity(ticket, activity);
+    udp_health_note_activity(ticket, activity);
     if (silence >= timeout)
         return must_end(ticket, ENDING_EXPIRED);
 
@@ -42,17 +42,17 @@ bool running_review(struct ticket *ticket, const struct session_activity *activi
     return true;
 }
 
-/* Whether half is gone of something that a resting port keeps. */
+/* Whether lingering has used up half of the tickets, the ports or the sockets. */
 static bool is_short_of_ports(const struct ticket *ticket)
 {
-    const struct conductor *conductor = ticket->service->conductor;
-    const struct pool *tickets = &conductor->tickets.pools[POOL_UDP];
+    const struct slab *tickets = &ticket->service->tickets->slabs[POOL_UDP];
 
     if (tickets->count >= tickets->size.most / 2)
         return true;
     if (ticket->pool)
-        return port_pool_taken(ticket->pool) >= conductor->ports.usable_count / 2;
-    return conductor->sessions.sockets >= MIN(conductor->descriptors / 4, MANY_SOCKETS);
+        return port_pool_taken(ticket->pool) >= ticket->service->datapath->ports.usable_count / 2;
+    return ticket->service->tickets->sockets >=
+           MIN(ticket->service->loop->descriptors / 4, MANY_SOCKETS);
 }
 
 /* Until when the backend may be working on a request of a session that is cut short. */
@@ -72,17 +72,19 @@ static uint64_t hold_until(const struct ticket *ticket, const struct session_act
 void running_end(struct ticket *ticket, const struct session_activity *activity,
                  const struct flow *flow)
 {
-    verdict_on_end(ticket, activity);
+    udp_health_on_end(ticket, activity);
     if (ticket_target(ticket)->sched.failing)
-        trials_note_failure(ticket);
+        udp_health_note_failed_client(ticket);
     answers_learn(ticket, activity);
-    ticket->rests_briefly = ticket->ending != ENDING_FINISHED && is_short_of_ports(ticket) &&
-                            answers_are_overdue(ticket, activity);
+    if (ticket->ending == ENDING_FINISHED)
+        ticket->linger_ms = 0;
+    else if (is_short_of_ports(ticket) && answers_are_overdue(ticket, activity))
+        ticket->linger_ms = BRIEF_LINGER_MS;
 
     uint64_t until = hold_until(ticket, activity);
 
     ticket_disconnect(ticket, flow);
-    if (until > ticket->service->conductor->loop.now)
+    if (until > ticket_now(ticket))
         hold_session(ticket, activity->sent_at, until);
     else
         ticket_finish(ticket);

@@ -1,7 +1,7 @@
 /* The timer and the end of a running session, on either lane. */
 #pragma once
 
-#include "core/udp_activity.h"
+#include "core/udp_answers.h"
 
 struct flow;
 struct ticket;

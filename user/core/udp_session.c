@@ -1,16 +1,16 @@
 #include "core/udp_session.h"
 
+#include <errno.h>
 #include <sys/param.h>
+#include <utlist.h>
 
-#include "base/memory.h"
 #include "core/admission.h"
-#include "core/connections.h"
-#include "core/reports.h"
-#include "core/service.h"
-#include "core/ticket.h"
+#include "core/dispatch.h"
+#include "core/listeners.h"
 #include "core/udp_forwarded.h"
+#include "core/udp_health.h"
 #include "core/udp_relayed.h"
-#include "core/udp_trials.h"
+#include "datapath/datapath.h"
 #include "datapath/inject_udp.h"
 
 /* As Linux limits its own: a thousand a second, in bursts of fifty. */
@@ -23,7 +23,7 @@ void session_attach(struct ticket *ticket, struct session_facts facts)
     session->ticket = ticket;
     session->facts = facts;
     ticket->session = session;
-    HASH_ADD_KEYPTR(hh, ticket->service->conductor->sessions.by_client, &ticket->client,
+    HASH_ADD_KEYPTR(hh, ticket->service->all->sessions->by_client, &ticket->client,
                     sizeof(ticket->client), session);
 }
 
@@ -38,8 +38,8 @@ void session_detach(struct ticket *ticket)
     if (session->event)
         relayed_close(ticket);
     else if (ticket->pool)
-        forwarded_untrack(ticket);
-    HASH_DEL(ticket->service->conductor->sessions.by_client, session);
+        datapath_untrack(ticket->service->datapath, &ticket->client);
+    HASH_DEL(ticket->service->all->sessions->by_client, session);
     free(session);
     ticket->session = NULL;
 }
@@ -48,13 +48,13 @@ static void count_held(struct ticket *ticket, const struct held *held, int sign)
 {
     ticket->session->held_count += sign;
     ticket->session->held_bytes += sign * held->datagram.size;
-    ticket->service->conductor->sessions.held_bytes += sign * (sizeof(*held) + held->datagram.size);
+    ticket->service->all->sessions->held_bytes += sign * (sizeof(*held) + held->datagram.size);
 }
 
 void session_hold(struct ticket *ticket, struct datagram datagram)
 {
     struct session *session = ticket->session;
-    size_t all = ticket->service->conductor->sessions.held_bytes;
+    size_t all = ticket->service->all->sessions->held_bytes;
 
     /* Waiters elsewhere must not cost a session with a free slot its datagrams. */
     if (session->held_count == HELD_DATAGRAMS_MAX ||
@@ -83,20 +83,21 @@ struct held *session_next_held(struct ticket *ticket)
     return held;
 }
 
-void session_tell_refused(struct conductor *conductor, const struct tuple *client)
+void session_tell_refused(const struct service *service, const struct tuple *client)
 {
-    uint64_t *spent_until = &conductor->sessions.refusals_spent_until;
+    struct datapath *datapath = service->datapath;
+    uint64_t *spent_until = &service->all->sessions->refusals_spent_until;
 
-    if (!conductor->ebpf || *spent_until >= conductor->loop.now + REFUSAL_BURST_MS)
+    if (*spent_until >= service->loop->now + REFUSAL_BURST_MS)
         return;
-    *spent_until = MAX(*spent_until, conductor->loop.now) + 1;
-    inject_unreachable(&conductor->injector, topology_route_to(&conductor->topology, client).hop,
+    *spent_until = MAX(*spent_until, service->loop->now) + 1;
+    inject_unreachable(&datapath->injector, topology_route_to(&datapath->topology, client).hop,
                        client);
 }
 
 void session_start(struct ticket *ticket)
 {
-    if (trials_would_repeat(ticket)) {
+    if (udp_health_trial_would_repeat(ticket)) {
         sched_put_back(&ticket->service->sched, &ticket->sched);
         admission_wait(ticket);
         return;
@@ -108,35 +109,23 @@ void session_start(struct ticket *ticket)
         relayed_start(ticket, relay_reason);
 }
 
-void session_on_timer(struct ticket *ticket)
+void session_turn_away(struct ticket *ticket, enum ending ending)
 {
-    if (ticket->phase == PHASE_FORWARDED)
-        forwarded_on_timer(ticket);
-    else if (ticket->phase == PHASE_RELAYING)
-        relayed_on_timer(ticket);
-    else
-        admission_refuse(ticket, REFUSAL_QUEUE_TIMEOUT);
-}
-
-void session_retime(struct ticket *ticket)
-{
-    if (ticket->phase == PHASE_WAITING)
-        admission_wait(ticket);
-    else
-        ticket_set_timer(ticket, ticket->service->conductor->loop.now);
+    session_tell_refused(ticket->service, &ticket->client);
+    ticket_end(ticket, ending);
 }
 
 /* False if the ticket has ended meanwhile, and the datagram belongs to a new one. */
 static bool pass_on(struct ticket *ticket, struct datagram datagram)
 {
-    /* The forwarder leaves the daemon those that were under way, or came in disordered fragments.
+    /* An offloaded datagram still comes here if it was under way, or its fragments were disordered.
      */
     if (!ticket->session)
         return forwarded_carry(ticket, datagram);
     ticket->session->facts.read++;
-    if (ticket->phase == PHASE_FORWARDED)
+    if (ticket->phase == PHASE_UDP_FORWARDED)
         return forwarded_carry(ticket, datagram);
-    if (ticket->phase == PHASE_RELAYING)
+    if (ticket->phase == PHASE_UDP_RELAYING)
         relayed_carry(ticket, datagram);
     else
         session_hold(ticket, datagram);
@@ -146,99 +135,87 @@ static bool pass_on(struct ticket *ticket, struct datagram datagram)
 static void begin(const struct listener *listener, const struct tuple *client,
                   struct session_facts facts, uint32_t generation, struct datagram datagram)
 {
-    struct service *service = listener->service;
-    struct ticket *ticket = ticket_new(service, client, generation);
+    struct ticket *ticket =
+        ticket_new(listener->service, client, generation, listener->socket.state.heavy);
+    bool out_of_hops = facts.metadata.relay_reason == NO_RELAY_REASON && facts.metadata.ttl <= 1;
 
-    ticket->owns_flow =
-        facts.metadata.relay_reason != RELAY_REASON_TABLE_FULL && service->conductor->ebpf;
-    ticket->heavy = listener->state.heavy;
-    ticket_enter(ticket, PHASE_WAITING, NEVER);
-    sched_number(&service->sched, &ticket->sched, service->conductor->loop.now);
+    ticket->owns_flow = facts.metadata.relay_reason != RELAY_REASON_TABLE_FULL;
     session_attach(ticket, facts);
-    if (admission_on_session(ticket, facts.metadata.relay_reason == NO_RELAY_REASON &&
-                                         facts.metadata.ttl <= 1))
-        pass_on(ticket, datagram);
-}
+    ticket_step(ticket, EVENT_FIRST_DATAGRAM, NEVER);
 
-/* The entry comes before the place, or the gate could refuse a client for its own session. */
-static enum command_result enter(const struct service *service, const struct tuple *client,
-                                 uint32_t generation, struct datagram_metadata *metadata)
-{
-    struct programs *programs = &service->conductor->programs;
+    enum refusal refusal = out_of_hops ? REFUSAL_HOP_LIMIT : admission_admit(ticket, false);
 
-    metadata->relay_reason = RELAY_REASON_NO_EBPF;
-    if (!service->conductor->ebpf)
-        return COMMAND_DONE;
-    programs->command->flow.service = service->index;
-
-    enum command_result outcome = programs_order(programs, OP_ENTER, client, generation);
-
-    *metadata = programs->command->metadata;
-    if (outcome == COMMAND_NO_ROOM)
-        metadata->relay_reason = RELAY_REASON_TABLE_FULL;
-    return outcome;
+    if (refusal != ADMITTED) {
+        admission_refuse(ticket, refusal);
+        return;
+    }
+    admission_wait(ticket);
+    pass_on(ticket, datagram);
 }
 
 static void on_datagram(const struct listener *listener, const struct tuple *client, uint32_t scope,
                         struct datagram datagram)
 {
     struct service *service = listener->service;
-    struct conductor *conductor = service->conductor;
+    struct sessions *sessions = service->all->sessions;
     struct session_facts facts = {.scope = scope};
     struct session *session;
 
-    HASH_FIND(hh, conductor->sessions.by_client, client, sizeof(*client), session);
+    HASH_FIND(hh, sessions->by_client, client, sizeof(*client), session);
     if (session && pass_on(session->ticket, datagram))
         return;
 
-    uint32_t generation = ++conductor->sessions.generation;
+    struct flow_id id = {&service->datapath->programs, client, ++sessions->generation, 0};
+    struct flow older;
+    int error;
 
-    while (enter(service, client, generation, &facts.metadata) == COMMAND_DECLINED) {
-        const struct flow *flow = &conductor->programs.command->flow;
-        struct ticket *ticket = ticket_find(conductor, flow->plan.ticket, flow->generation);
+    /* The entry comes before the place, or the gate could refuse a client for its own session. */
+    while ((error = flow_enter_session(id, service->index, &facts.metadata, &older)) == -EBUSY) {
+        struct ticket *ticket = ticket_find(service->tickets, older.plan.ticket, older.generation);
 
-        if (!ticket || pass_on(ticket, datagram))
+        if (!ticket || !ticket_is(ticket, IS_UDP) || pass_on(ticket, datagram))
             return;
     }
-    if (tickets_have_room(conductor, POOL_UDP)) {
-        begin(listener, client, facts, generation, datagram);
+    if (error)
+        facts.metadata.relay_reason = RELAY_REASON_TABLE_FULL;
+    if (tickets_have_room(service->tickets, POOL_UDP)) {
+        begin(listener, client, facts, id.generation, datagram);
         return;
     }
-    if (conductor->ebpf)
-        programs_order(&conductor->programs, OP_DROP, client, generation);
+    flow_drop(id);
     service_count_refusal(service, REFUSAL_POOL_FULL);
-    session_tell_refused(conductor, client);
+    session_tell_refused(service, client);
 }
 
 void sessions_on_readable(const struct listener *listener)
 {
-    struct conductor *conductor = listener->conductor;
-    struct inbox *inbox = conductor->sessions.inbox;
-    int count = udp_receive(listener->fd, inbox);
+    struct services *services = listener->all->services;
+    struct inbox *inbox = services->sessions->inbox;
+    int count = udp_receive(listener->socket.fd, inbox);
 
-    conductor->sessions.behind = count == INBOX_SIZE;
-    conductor->events += MAX(count, 0);
+    services->sessions->behind = count == INBOX_SIZE;
+    services->loop->events += MAX(count, 0);
     /* Sessions that have had their replies make room. */
-    reports_drain(conductor);
+    datapath_drain(services->datapath);
     for (int i = 0; i < count; i++) {
         struct tuple client;
         uint32_t scope;
 
-        if (udp_sender(inbox, i, listener->endpoint.port, &client, &scope))
+        if (udp_sender(inbox, i, listener->socket.endpoint.port, &client, &scope))
             on_datagram(listener, &client, scope, udp_datagram(inbox, i));
-        admission_settle(conductor);
+        admission_dispatch(services);
     }
 }
 
-void sessions_stop(struct conductor *conductor)
+void sessions_stop(struct sessions *sessions)
 {
     struct session *session;
     struct session *next;
 
-    HASH_ITER(hh, conductor->sessions.by_client, session, next) {
-        if (session->ticket->phase == PHASE_FORWARDED)
+    HASH_ITER(hh, sessions->by_client, session, next) {
+        if (session->ticket->phase == PHASE_UDP_FORWARDED)
             forwarded_offload(session->ticket, true);
         else
-            connections_cut(session->ticket, ENDING_STOPPED);
+            ticket_cut(session->ticket, ENDING_STOPPED);
     }
 }

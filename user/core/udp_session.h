@@ -1,10 +1,10 @@
 /*
- * UDP sessions are tickets like any other, in the phases WAITING, FORWARDED, RELAYING and HOLDING.
+ * UDP sessions are tickets like any other, with phases of their own.
  * One has a `struct session` for as long as its datagrams pass through the daemon.
  */
 #pragma once
 
-#include "core/model.h"
+#include "core/ticket.h"
 #include "relay/udp_socket.h"
 
 #define HELD_DATAGRAMS_MAX 64
@@ -42,12 +42,33 @@ struct session {
     struct event *event; /* of the socket to the backend, on the relay lane */
 };
 
+#define FAILED_CLIENTS_MAX 1024
+
+/* A client and a backend that has lately failed it. A newer one may take its place. */
+struct failed_client {
+    uint64_t key;
+    uint64_t until;
+};
+
+struct sessions {
+    struct session *by_client;
+    struct inbox *inbox;
+    size_t held_bytes;
+    uint32_t generation;
+    uint64_t refusals_spent_until;
+    struct failed_client failed[FAILED_CLIENTS_MAX];
+    bool behind; /* the last read of a listener left more */
+};
+
+struct listener;
+
 /* Reads some of what the listener has. */
 void sessions_on_readable(const struct listener *listener);
 /* Ends those that need the daemon. */
-void sessions_stop(struct conductor *conductor);
+void sessions_stop(struct sessions *sessions);
 
 void session_attach(struct ticket *ticket, struct session_facts facts);
+/* Does nothing to a ticket that has none. */
 void session_detach(struct ticket *ticket);
 /* Keeps a copy for later, or counts it as dropped. */
 void session_hold(struct ticket *ticket, struct datagram datagram);
@@ -56,8 +77,6 @@ struct held *session_next_held(struct ticket *ticket);
 
 /* It has got its slot. */
 void session_start(struct ticket *ticket);
-void session_on_timer(struct ticket *ticket);
-/* Makes it look at its service's timeouts again. */
-void session_retime(struct ticket *ticket);
+void session_turn_away(struct ticket *ticket, enum ending ending);
 /* Sends a refused client an ICMP error, unless too many have gone out just now. */
-void session_tell_refused(struct conductor *conductor, const struct tuple *client);
+void session_tell_refused(const struct service *service, const struct tuple *client);

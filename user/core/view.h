@@ -7,8 +7,7 @@
 #include "base/histogram.h"
 #include "config/config.h"
 #include "fleet/fleet.h"
-
-#define NO_EBPF_TEXT "the daemon lacks the privilege to load eBPF programs"
+#include "health/replies.h"
 
 /* A removed service or backend is shown until its last connection has ended. */
 enum admin_state {
@@ -40,22 +39,6 @@ enum health_status {
     HEALTH_UNRESOLVED,
     HEALTH_CHECKING, /* its check has had no result yet */
 };
-
-enum agent_mode {
-    AGENT_READY,
-    AGENT_DRAIN,
-    AGENT_MAINT,
-};
-
-/* What a backend's agent has said so far. */
-struct agent_advice {
-    uint32_t percent; /* of the configured weight */
-    uint32_t maxconn; /* 0: no limit of its own */
-    enum agent_mode mode;
-    bool down;
-};
-
-#define HEALTH_DETAIL_SIZE 64
 
 /* Of the configurations in a view, only what has no pointer is valid, and the lists. */
 /* A host name has a view for each of its addresses, all under its name. */

@@ -1,22 +1,15 @@
 #include "daemon/adopt.h"
 
 #include <bpf/bpf.h>
+#include <errno.h>
 #include <sys/param.h>
 
 #include "base/log.h"
-#include "base/memory.h"
 #include "base/pins.h"
-#include "core/backend.h"
 #include "core/backend_set.h"
 #include "core/closing.h"
 #include "core/flow_watch.h"
-#include "core/hold.h"
-#include "core/listeners.h"
-#include "core/reports.h"
-#include "core/service.h"
-#include "core/ticket.h"
-#include "datapath/access_sets.h"
-#include "datapath/gate.h"
+#include "datapath/access.h"
 
 struct pinned_slot {
     struct closing_key key;
@@ -46,24 +39,28 @@ static struct backend_key director_named(const struct config *config, const char
     return (struct backend_key){.tag = tag};
 }
 
-static void take_slots(struct ticket *ticket, struct backend_key director,
-                       const struct backend_key *sorter)
+/* What both a flow and a pinned slot say of their ticket. `sorter` may be NULL. */
+static struct ticket running_ticket(struct service *service, const struct closing_key *key,
+                                    uint32_t arrived, struct backend_key director,
+                                    const struct backend_key *sorter)
 {
-    struct service *service = ticket->service;
-
-    ticket->heavy = sorter != NULL;
-    ticket->sched.state = TICKET_RUNNING;
-    ticket->sched.director = &roster_find(service, director)->sched;
-    ticket->sched.sorter = sorter ? &roster_find(service, *sorter)->sched : NULL;
-    sched_adopt(&service->sched, &ticket->sched);
+    return (struct ticket){
+        .service = service,
+        .client = key->client,
+        .id = ANY_TICKET_ID,
+        .generation = key->generation,
+        .heavy = sorter,
+        .owns_port = true,
+        .sched = {.director = &backend_set_find(service, director)->sched,
+                  .sorter = sorter ? &backend_set_find(service, *sorter)->sched : NULL,
+                  .arrived = arrived * 1000ULL,
+                  .state = TICKET_RUNNING}};
 }
 
 static struct ticket *ticket_for_flow(const struct adoption *adoption, const struct tuple *client,
                                       const struct flow *flow)
 {
-    struct conductor *conductor = adoption->conductor;
-    struct service *service = conductor->service_at[flow->service];
-    struct ticket *ticket = ticket_new(service, client, flow->generation);
+    struct service *service = adoption->conductor->services.by_index[flow->service];
     const struct flow_plan *plan = &flow->plan;
     struct endpoint target = {plan->back.remote, plan->back.remote_port, 0};
     struct backend_key director = {.endpoint = target, .tag = plan->director};
@@ -73,32 +70,37 @@ static struct ticket *ticket_for_flow(const struct adoption *adoption, const str
         director = director_named(adoption->config, service->config->name, plan->director);
         sorter.endpoint = target;
     }
-    if (flow->state == FLOW_ANSWERED)
-        ticket_begin_opening(ticket, plan->heavy);
-    ticket->sched.arrived = plan->arrived * 1000ULL;
-    ticket->client_hop = flow->client.hop;
-    ticket->backend_hop = flow->backend.hop;
-    take_slots(ticket, director, plan->heavy ? &sorter : NULL);
-    ticket_adopt_port(conductor, ticket, &plan->back, true);
-    hold_note_answer(ticket, flow->longest_answer);
+
+    struct ticket known = running_ticket(service, &(struct closing_key){*client, flow->generation},
+                                         plan->arrived, director, plan->heavy ? &sorter : NULL);
+
+    known.hops = (struct flow_hops){flow->client.hop, flow->backend.hop};
+
+    struct ticket *ticket = ticket_restore(service->tickets, &known, &plan->back);
+
+    backend_note_answer(ticket_target(ticket), flow->longest_answer);
     return ticket;
 }
 
 static void adopt_live(const struct adoption *adoption, const struct tuple *client,
                        const struct flow *flow)
 {
-    struct conductor *conductor = adoption->conductor;
     struct ticket *ticket = ticket_for_flow(adoption, client, flow);
-    uint32_t id = ticket->id;
+    uint64_t now = ticket_now(ticket);
 
-    topology_check_address(&conductor->topology, &client->local);
-    topology_check_address(&conductor->topology, &flow->plan.back.local);
-    if (ticket_is_session(ticket)) {
-        conductor->programs.command->datagrams = UNLIMITED;
-        ticket_order(ticket, OP_OFFLOAD);
+    if (pool_kind_of(client) == POOL_UDP) {
+        flow_offload(ticket_flow(ticket), UNLIMITED);
+        ticket_resume(ticket, PHASE_UDP_FORWARDED, now);
+    } else if (flow->state == FLOW_ANSWERED) {
+        ticket_begin_handshake(ticket);
+        ticket_resume(ticket, PHASE_CONNECTING, NEVER);
+    } else {
+        /* Spread out, since the flows of a crashed daemon may all be due for probes. */
+        ticket_resume(ticket, PHASE_FORWARDED,
+                      now + ticket->generation % ticket->service->config->probe_after);
     }
-    flow_watch_adopt(ticket);
-    doze_if_settled(conductor, id);
+    flow_watch_review(ticket, &(struct flow){});
+    ticket_pack(&adoption->conductor->tickets, ticket->id);
 }
 
 static bool keeps_its_port(const struct programs *programs, const struct flow *flow)
@@ -116,20 +118,20 @@ static bool keeps_its_port(const struct programs *programs, const struct flow *f
 static bool adopt_reset(const struct adoption *adoption, const struct tuple *client,
                         const struct flow *flow)
 {
-    const struct programs *programs = &adoption->conductor->programs;
-    const struct closing_key key = {*client, flow->generation};
+    struct programs *programs = &adoption->conductor->datapath.programs;
     struct closing_slot slot;
 
     if (client->protocol != IPPROTO_TCP || !flow_was_cut_short(flow) ||
         !keeps_its_port(programs, flow))
         return false;
-    if (bpf_map_lookup_elem(programs->map.closing, &key, &slot) == 0)
+    if (closing_slot_read((struct flow_id){programs, client, flow->generation, 0}, &slot) == 0)
         return slot.step != CLOSING_HOLD;
 
     struct ticket *ticket = ticket_for_flow(adoption, client, flow);
 
     ticket->ending = flow->state == FLOW_CLIENT_RESET ? ENDING_CLIENT_RESET : ENDING_KILLED;
-    ticket_order(ticket, OP_REVIEW);
+    ticket_resume(ticket, PHASE_ENDED, NEVER);
+    flow_read(ticket_flow(ticket), NULL);
     closing_begin_flow(ticket, flow);
     return true;
 }
@@ -148,49 +150,50 @@ static void collect_slot(void *context, const void *key, const void *slot)
 static void adopt_slot(struct conductor *conductor, const struct pinned_slot *pinned)
 {
     const struct closing_slot *slot = &pinned->slot;
-    struct service *service = conductor->service_at[slot->service % SERVICES_MAX];
+    struct service *service = conductor->services.by_index[slot->service % SERVICES_MAX];
 
     if (!service) {
-        bpf_map_delete_elem(conductor->programs.map.closing, &pinned->key);
+        bpf_map_delete_elem(conductor->datapath.programs.map.closing, &pinned->key);
         return;
     }
 
-    struct ticket *ticket = ticket_new(service, &pinned->key.client, pinned->key.generation);
-    struct return_path path = {ticket->client, ticket->generation, ticket->id};
+    bool has_port = slot->kernel_lane && slot->step != CLOSING_HOLD;
+    struct ticket known = running_ticket(service, &pinned->key, slot->arrived, slot->director,
+                                         slot->heavy ? &slot->sorter : NULL);
+    struct ticket *ticket = ticket_restore(service->tickets, &known,
+                                           has_port ? &slot->closing.back : &(struct tuple){});
 
-    ticket->sched.arrived = slot->arrived * 1000ULL;
-    take_slots(ticket, slot->director, slot->heavy ? &slot->sorter : NULL);
-    if (slot->kernel_lane && slot->step != CLOSING_HOLD) {
-        ticket_adopt_port(conductor, ticket, &slot->closing.back, true);
-        bpf_map_update_elem(conductor->programs.map.returns, &slot->closing.back, &path, BPF_ANY);
-    }
+    ticket_resume(ticket, PHASE_ENDED, NEVER);
+    if (has_port)
+        flow_watch_return(ticket_flow(ticket), &slot->closing.back);
     closing_resume(ticket, slot);
 }
 
 static void visit_flow(void *context, const void *client, const void *value)
 {
     struct adoption *adoption = context;
-    struct programs *programs = &adoption->conductor->programs;
     struct flow flow = *(const struct flow *)value;
+    struct flow_id id = {&adoption->conductor->datapath.programs, client, flow.generation, 0};
 
     /* Its client sends the SYN again, and arrives anew. */
-    if (flow.state == FLOW_CONNECTING) {
-        programs_order(programs, OP_RECALL, client, flow.generation);
-        flow = programs->command->flow;
-    }
-    if (flow_is_live(flow.state) && adoption->conductor->service_at[flow.service]) {
+    if (flow.state == FLOW_CONNECTING && flow_recall(id, &flow) == -ENOENT)
+        return;
+    if (flow_is_live(flow.state) && adoption->conductor->services.by_index[flow.service]) {
         adopt_live(adoption, client, &flow);
         adoption->live++;
         return;
     }
-    if (adoption->conductor->service_at[flow.service] && adopt_reset(adoption, client, &flow))
+    if (adoption->conductor->services.by_index[flow.service] &&
+        adopt_reset(adoption, client, &flow))
         return;
 
-    bool quarantined = flow.plan.back.protocol == IPPROTO_UDP && flow.state != FLOW_FINISHED;
+    /* A session's return path stays, so that visit_session_return() keeps its port from others. */
+    bool lingers = pool_kind_of(client) == POOL_UDP && flow.state != FLOW_FINISHED;
 
-    programs->command->flow.plan.back = quarantined ? (struct tuple){} : flow.plan.back;
-    programs_order(programs, flow_has_ended(flow.state) ? OP_FORGET : OP_DROP, client,
-                   flow.generation);
+    if (flow_has_ended(flow.state))
+        flow_forget_later(id, lingers ? &(struct tuple){} : &flow.plan.back);
+    else
+        flow_drop(id);
 }
 
 static void visit_return_path(void *context, const void *back, const void *value)
@@ -198,17 +201,22 @@ static void visit_return_path(void *context, const void *back, const void *value
     const struct conductor *conductor = context;
     const struct return_path *path = value;
 
-    if (!ticket_exists(conductor, path->ticket, path->generation))
-        bpf_map_delete_elem(conductor->programs.map.returns, back);
+    if (!ticket_exists(&conductor->tickets, path->ticket, path->generation))
+        bpf_map_delete_elem(conductor->datapath.programs.map.returns, back);
 }
 
 static void visit_session_return(void *context, const void *back, const void *value)
 {
     struct conductor *conductor = context;
     const struct return_path *path = value;
+    struct ticket known = {.client = path->client,
+                           .id = ANY_TICKET_ID,
+                           .generation = path->generation,
+                           .owns_port = true};
 
-    if (!ticket_exists(conductor, path->ticket, path->generation))
-        ticket_quarantine(conductor, back, path);
+    if (!ticket_exists(&conductor->tickets, path->ticket, path->generation))
+        ticket_linger(&conductor->tickets, ticket_restore(&conductor->tickets, &known, back),
+                      conductor->loop.now + UDP_LINGER_MS);
 }
 
 static void visit_client(void *context, const void *key, const void *value)
@@ -217,10 +225,8 @@ static void visit_client(void *context, const void *key, const void *value)
     const struct client_key *client = key;
     const struct count *count = value;
 
-    conductor->programs.command->flow.service = client->service;
     if (count->open != count->forwarded)
-        programs_order(&conductor->programs, OP_RECOUNT_CLIENT,
-                       &(struct tuple){.remote = client->network}, 0);
+        client_count_repair(&conductor->datapath.programs, client->service, &client->network);
 }
 
 /* Who had an address tells which service a renamed one is. */
@@ -228,32 +234,37 @@ static void visit_listener(void *context, const void *endpoint, const void *valu
 {
     struct conductor *conductor = context;
     const struct listener_state *state = value;
-    struct listener *listener = listeners_find(conductor, endpoint);
+    struct listener *listener = listeners_find(&conductor->listeners, endpoint);
 
     if (listener)
-        listener->service = conductor->service_at[state->service % SERVICES_MAX];
-    gate_assign(&conductor->programs, endpoint, NULL);
+        listener->service = conductor->services.by_index[state->service % SERVICES_MAX];
+    gate_remove(&conductor->datapath.programs, endpoint);
 }
 
 int adopt(struct conductor *conductor, const struct config *config)
 {
-    struct programs *programs = &conductor->programs;
+    struct programs *programs = &conductor->datapath.programs;
     const struct service_config defaults = config_default_service();
     struct adoption adoption = {.conductor = conductor, .config = config};
 
+    if (programs->unavailable)
+        return 0;
     for (uint32_t index = 0; index < SERVICES_MAX; index++) {
         const char *name = programs->services[index].name;
 
         if (*name)
-            service_new(conductor, index, name, service_settings_in(config, name, &defaults));
+            service_new(&conductor->services, index, name,
+                        service_settings_in(config, name, &defaults));
     }
-    reports_discard(conductor);
+    /* Nobody listens to reports yet, so this drops those that the last daemon left. */
+    datapath_drain(&conductor->datapath);
     access_sets_sweep(programs);
 
     int error = map_walk(programs->map.closing, collect_slot, &adoption);
 
     error = error ? error : map_walk(programs->map.flows, visit_flow, &adoption);
     error = error ? error : map_walk(programs->map.sessions, visit_flow, &adoption);
+    programs_run_queued(programs);
     /* Before the slots: a held session's ticket has no port, and must not pass for its owner. */
     error =
         error ? error : map_walk(programs->map.session_returns, visit_session_return, conductor);
@@ -266,10 +277,9 @@ int adopt(struct conductor *conductor, const struct config *config)
     if (error)
         return log_failure(error, "cannot read the pinned connections");
     /* No flow is left that could still pass its place to the forwarder. */
-    count_keep_forwarded(&conductor->state->places.count);
-    for (uint32_t index = 0; index < SERVICES_MAX; index++)
-        if (conductor->service_at[index])
-            count_keep_forwarded(&programs->services[index].places.count);
+    count_keep_forwarded(&conductor->services.places->count);
+    for (const struct service *service = conductor->services.list; service; service = service->next)
+        count_keep_forwarded(&service->state->places.count);
     if (adoption.live)
         log_line("adopted %u connections", adoption.live);
     return 0;

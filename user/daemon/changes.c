@@ -4,9 +4,6 @@
 #include "base/memory.h"
 #include "base/systemd.h"
 #include "core/backend_set.h"
-#include "core/listeners.h"
-#include "core/reserves.h"
-#include "core/service.h"
 #include "daemon/control_thread.h"
 #include "daemon/last_good.h"
 #include "daemon/reconfigure.h"
@@ -18,8 +15,7 @@ struct change {
     const char *text; /* a value or a definition; NULL to remove the backend */
     bool sorter;
     bool drain;
-    struct config *config;
-    const struct access_plan *access;
+    struct reconfiguration steps; /* of a reload; a drain uses only its `listeners` */
     bool took_effect; /* out: a drain may do so, and yet report a port that it could not open */
     const struct service *service; /* out: the one whose own key was set */
 };
@@ -49,24 +45,23 @@ static char *set_job(struct conductor *conductor, void *argument)
     struct change *change = argument;
     struct config_target changed;
     char *fault =
-        config_set(conductor->config, change->target, change->key, change->text, &changed);
+        config_set(conductor->services.config, change->target, change->key, change->text, &changed);
 
     if (fault)
         return fault;
     if (changed.service < 0) {
-        WRITE_ONCE(conductor->state->places.max_connection, conductor->config->max_connection);
-        relays_spread_above(&conductor->relays, conductor->config->spread_above);
+        reconfigure_conductor(conductor);
         return NULL;
     }
 
-    struct service *service = conductor->services[changed.service];
+    struct service *service = conductor->services.configured[changed.service];
 
     if (changed.backend >= 0) {
-        roster_update(service->backends[changed.backend]);
+        backend_set_update(service, changed.backend);
     } else {
         service_publish(service);
         listeners_set_backlog(service);
-        reserves_publish(conductor);
+        services_publish_reserves(&conductor->services);
         change->service = service;
     }
     return NULL;
@@ -105,53 +100,62 @@ static char *changes_set(void *context, const char *target, const char *key, con
     key = config_key_name(key);
     overrides_record(&control->overrides,
                      (struct override){OVERRIDE_SET, spelled(target), key, now, was, false});
-    announce(&control->conductor->event_queue, "set", spelled(target), "%s set to %s", key, now);
+    announce(&control->conductor->events, "set", spelled(target), "%s set to %s", key, now);
     return NULL;
 }
 
+/* Resumable. */
 static char *switch_listeners(struct conductor *conductor, struct service *service,
                               struct change *change)
 {
     struct name_set *drained = &change->control->overrides.drained;
-    bool was_drained = name_set_has(drained, change->target);
+    struct listener_update *update = &change->steps.listeners;
+    struct budget *budget = STEP_BUDGET;
 
-    /* The set changes for good only once the ports are bound and the change is recorded. */
-    name_set_put(drained, change->target, change->drain);
+    if (!change->took_effect && !change->drain) {
+        bool was_drained = name_set_has(drained, change->target);
 
-    char *fault = change->drain ? NULL : listeners_prepare(conductor, conductor->config, drained);
+        /* The set changes for good only once the ports are bound and the change is recorded. */
+        name_set_put(drained, change->target, false);
 
-    name_set_put(drained, change->target, was_drained);
-    if (fault)
-        return fault;
+        bool bound = listeners_bind(&conductor->listeners, conductor->services.config, drained,
+                                    update, budget);
+
+        name_set_put(drained, change->target, was_drained);
+        if (!bound || update->fault)
+            return bound ? update->fault : job_unfinished;
+    }
     if (service)
         service->admin_state = change->drain ? ADMIN_DRAINING : ADMIN_ACTIVE;
     else
-        conductor->draining = change->drain;
+        conductor->services.draining = change->drain;
     change->took_effect = true;
-    return listeners_commit(conductor);
+    return listeners_commit(&conductor->listeners, update, budget) ? update->fault : job_unfinished;
 }
 
 static char *drain_job(struct conductor *conductor, void *argument)
 {
     struct change *change = argument;
     struct config_target found = {-1, -1};
-    char *fault = conductor->stopping ? must_format("the daemon is stopping")
-                                      : config_resolve(conductor->config, change->target, &found);
+    char *fault = conductor->services.stopping
+                      ? must_format("the daemon is stopping")
+                      : config_resolve(conductor->services.config, change->target, &found);
 
     if (fault)
         return fault;
 
-    struct service *service = found.service < 0 ? NULL : conductor->services[found.service];
+    struct service *service =
+        found.service < 0 ? NULL : conductor->services.configured[found.service];
 
     if (service && found.backend >= 0) {
         service->backends[found.backend]->admin_state =
             change->drain ? ADMIN_DRAINING : ADMIN_ACTIVE;
-        roster_update(service->backends[found.backend]);
+        backend_set_update(service, found.backend);
     } else {
         fault = switch_listeners(conductor, service, change);
     }
     if (!fault) {
-        announce(&conductor->event_queue, "drain", change->target,
+        announce(&conductor->events, "drain", change->target,
                  change->drain ? "draining" : "enabled");
     }
     return fault;
@@ -164,10 +168,10 @@ static char *changes_drain(void *context, const char *target, bool drain)
                  (struct override){drain ? OVERRIDE_DRAIN : OVERRIDE_ENABLE, .target = target});
 }
 
-static char *roster_job(struct conductor *conductor, void *argument)
+static char *backend_set_job(struct conductor *conductor, void *argument)
 {
     struct change *change = argument;
-    struct config *config = conductor->config;
+    struct config *config = conductor->services.config;
     struct config_target found;
     char *fault = change->text ? config_add_backend(config, change->target, change->sorter,
                                                     change->text, &found)
@@ -175,9 +179,11 @@ static char *roster_job(struct conductor *conductor, void *argument)
 
     if (fault)
         return fault;
-    roster_configure(conductor->services[found.service], NULL);
-    announce(&conductor->event_queue, "backends", change->target,
-             change->text ? "added" : "removed");
+    if (change->text)
+        backend_set_add(conductor->services.configured[found.service], found.backend);
+    else
+        backend_set_configure(conductor->services.configured[found.service], NULL);
+    announce(&conductor->events, "backends", change->target, change->text ? "added" : "removed");
     return NULL;
 }
 
@@ -186,33 +192,38 @@ static char *changes_add(void *context, const char *target, bool sorter, const c
     return apply(
         &(struct change){
             .control = context, .target = target, .text = definition, .sorter = sorter},
-        roster_job, (struct override){OVERRIDE_ADD, target, .value = definition, .sorter = sorter});
+        backend_set_job,
+        (struct override){OVERRIDE_ADD, target, .value = definition, .sorter = sorter});
 }
 
 static char *changes_remove(void *context, const char *target)
 {
-    return apply(&(struct change){.control = context, .target = target}, roster_job,
+    return apply(&(struct change){.control = context, .target = target}, backend_set_job,
                  (struct override){OVERRIDE_REMOVE, .target = target});
 }
 
 static char *reload_job(struct conductor *conductor, void *argument)
 {
     struct change *change = argument;
-    struct name_set *drained = &change->control->overrides.drained;
-    char *fault = conductor->stopping ? must_format("the daemon is stopping")
-                                      : reconfigure_prepare(conductor, change->config, drained);
+    struct reconfiguration *steps = &change->steps;
+    struct budget *budget = STEP_BUDGET;
 
-    if (fault)
-        return fault;
-    fault = reconfigure_apply(conductor, change->config, drained, change->access);
-    reconfigure_drained(conductor, drained);
-    announce(&conductor->event_queue, "reload", "", "reloaded");
-    return fault;
+    if (conductor->services.stopping)
+        return must_format("the daemon is stopping");
+    if (!reconfigure_prepare(conductor, steps, budget))
+        return job_unfinished;
+    if (steps->listeners.fault)
+        return steps->listeners.fault;
+    if (!reconfigure_apply(conductor, steps, budget))
+        return job_unfinished;
+    reconfigure_drained(&conductor->services, &change->control->overrides.drained);
+    announce(&conductor->events, "reload", "", "reloaded");
+    return steps->listeners.fault;
 }
 
 static char *try_reload(struct control_thread *control, struct change *change)
 {
-    const struct config *config = change->config;
+    const struct config *config = change->steps.config;
     struct access_plan access;
     /* With nothing drained, the file of overrides is only removed. */
     char *fault =
@@ -223,9 +234,9 @@ static char *try_reload(struct control_thread *control, struct change *change)
     systemd_notify("RELOADING=1\nMONOTONIC_USEC=%" PRIu64, clock_now() * 1000 + 999);
     fault = reconfigure_plan_access(control->conductor, config->services, config->service_count,
                                     &access);
-    change->access = &access;
+    change->steps.access = &access;
     fault = fault ? fault : mailbox_call(&control->mailbox, reload_job, change);
-    change->access = NULL;
+    change->steps.access = NULL;
     access_plan_close(&access);
     systemd_notify("READY=1");
     return fault;
@@ -234,7 +245,8 @@ static char *try_reload(struct control_thread *control, struct change *change)
 static char *changes_reload(void *context, struct config *config, FILE *messages, bool *applied)
 {
     struct control_thread *control = context;
-    struct change change = {.control = control, .config = config};
+    struct change change = {.control = control,
+                            .steps = {.config = config, .drained = &control->overrides.drained}};
     /* As the file has it, since a restart would take the keys that a reload cannot. */
     AUTO_FREE char *text = last_good_text(control->ops.config_path, config);
 
@@ -242,7 +254,7 @@ static char *changes_reload(void *context, struct config *config, FILE *messages
 
     char *fault = try_reload(control, &change);
 
-    *applied = control->conductor->config == config;
+    *applied = control->conductor->services.config == config;
     config_free(*applied ? control->config : config);
     if (!*applied) {
         overrides_release(&control->overrides);

@@ -31,7 +31,7 @@ static bool publish_some(struct control_thread *control)
     int count = 0;
 
     for (; count < EVENTS_PER_TURN &&
-           event_queue_take(&control->conductor->event_queue, &record, &dropped);
+           event_queue_take(&control->conductor->events, &record, &dropped);
          count++)
         control_publish(control->servers, &record);
     if (dropped)
@@ -86,7 +86,7 @@ static void on_hello(evutil_socket_t fd, short, void *context)
     AUTO_FREE char *fault = objection ? NULL : mailbox_call(&control->mailbox, yield_job, &yield);
 
     close(fd);
-    announce(&control->conductor->event_queue, "takeover", "",
+    announce(&control->conductor->events, "takeover", "",
              "the takeover failed, and this daemon carries on: %s", fault ? fault : objection);
 }
 
@@ -136,7 +136,7 @@ static int add_events(struct control_thread *control)
     struct event_base *base = control->base;
 
     control->events[WATCH_EVENTS] =
-        event_new(base, control->conductor->event_queue.bell, readable, on_events, control);
+        event_new(base, control->conductor->events.wakeup, readable, on_events, control);
     control->events[WATCH_SIGNALS] =
         event_new(base, control->signals, readable, on_signal, control);
     control->events[WATCH_SUCCESSOR] =
@@ -198,7 +198,7 @@ void control_thread_stop(struct control_thread *control)
     mailbox_shut(&control->mailbox);
     control->leaving = true;
     sem_post(&control->may_run);
-    eventfd_write(control->conductor->event_queue.bell, 1);
+    eventfd_write(control->conductor->events.wakeup, 1);
     pthread_join(control->thread, NULL);
     control->running = false;
 }

@@ -19,10 +19,10 @@
 #include "daemon/control_thread.h"
 #include "daemon/fleet_commands.h"
 #include "daemon/last_good.h"
+#include "daemon/main_loop.h"
 #include "daemon/reconfigure.h"
 #include "daemon/release.h"
 #include "daemon/release_pipe.h"
-#include "daemon/resources.h"
 #include "daemon/takeover.h"
 #include "guard/guards.h"
 
@@ -35,6 +35,7 @@ struct daemon {
     struct conductor conductor;
     struct control_thread control;
     struct access_plan access;
+    struct reconfiguration first;
     struct main_loop *loop;
     int stop_signals;
 };
@@ -124,12 +125,19 @@ static int find_predecessor(const struct instance *instance,
 static int prepare(struct daemon *daemon, struct handover_sockets inherited)
 {
     struct control_thread *control = &daemon->control;
-    int error = report(
-        reconfigure_prepare(&daemon->conductor, control->config, &control->overrides.drained));
+
+    daemon->first = (struct reconfiguration){.config = control->config,
+                                             .drained = &control->overrides.drained,
+                                             .access = &daemon->access};
+    reconfigure_prepare(&daemon->conductor, &daemon->first, UNLIMITED_BUDGET);
+
+    int error = report(daemon->first.listeners.fault);
 
     error = error ? error : control_thread_open(control, inherited);
     error = error ? error : report(fleet_commands_open(control, inherited.lock >= 0));
-    return error ? error : resources_watch_network(&daemon->conductor);
+    return error ? error
+                 : datapath_watch_network(&daemon->conductor.datapath, sweep_on_network_change,
+                                          &daemon->conductor.sweep);
 }
 
 /* The last steps that can fail. They follow an adoption, which removes rules that are not in use.
@@ -147,7 +155,8 @@ static int prepare_to_serve(struct daemon *daemon)
     daemon->stop_signals = open_signals(SIGTERM, SIGINT);
     if (daemon->stop_signals < 0)
         return log_failure(-errno, "cannot wait for signals");
-    daemon->loop = conductor_open_loop(&daemon->conductor, daemon->stop_signals);
+    daemon->loop =
+        main_loop_open(&daemon->conductor, &daemon->control.mailbox, daemon->stop_signals);
     return daemon->loop ? 0 : -ENOMEM;
 }
 
@@ -172,21 +181,23 @@ static int start_alone(struct daemon *daemon)
     struct conductor *conductor = &daemon->conductor;
     struct control_thread *control = &daemon->control;
     struct config *config = control->config;
-    int error = resources_open(conductor, config);
+    int error = conductor_open(conductor, config);
 
     if (!error && config->auto_resume)
         overrides_restore(&control->overrides, config);
     /* The ports first: a clash must leave the kernel as it was. */
-    error =
-        error ? error : report(listeners_prepare(conductor, config, &control->overrides.drained));
+    if (!error)
+        listeners_bind(&conductor->listeners, config, &control->overrides.drained,
+                       &daemon->first.listeners, UNLIMITED_BUDGET);
+    error = error ? error : report(daemon->first.listeners.fault);
     if (!error && !config->auto_resume)
         error = start_clean(conductor->instance);
-    error = error ? error : resources_load(conductor, config, false);
+    error = error ? error : conductor_load(conductor, config, false);
     error = error ? error : prepare(daemon, (struct handover_sockets){-1, -1, -1, -1});
     if (error)
         return error;
-    resources_engage(conductor, config);
-    error = conductor->ebpf ? adopt(conductor, config) : 0;
+    conductor_engage(conductor, config);
+    error = adopt(conductor, config);
     return error ? error : prepare_to_serve(daemon);
 }
 
@@ -200,7 +211,7 @@ static int receive_state(struct daemon *daemon, int predecessor, struct handover
     daemon->conductor.loop.now = clock_now();
 
     const char *fault =
-        handover_unpack(&daemon->conductor, daemon->control.config, &stream, sockets);
+        handover_restore(&daemon->conductor, daemon->control.config, &stream, sockets);
 
     handover_close(&stream);
     return fault ? report(must_format("cannot take over: %s", fault)) : 0;
@@ -211,11 +222,11 @@ static void take_over(struct daemon *daemon, int predecessor)
 {
     struct control_thread *control = &daemon->control;
     struct handover_sockets sockets = {-1, -1, -1, -1};
-    int error = resources_open(&daemon->conductor, control->config);
+    int error = conductor_open(&daemon->conductor, control->config);
 
-    error = error ? error : resources_load(&daemon->conductor, control->config, true);
+    error = error ? error : conductor_load(&daemon->conductor, control->config, true);
     if (!error)
-        guards_preload(daemon->conductor.guards);
+        guards_preload(daemon->conductor.services.guards);
     error = error ? error : receive_state(daemon, predecessor, &sockets);
     if (!error)
         overrides_restore(&control->overrides, control->config);
@@ -231,8 +242,10 @@ static void take_over(struct daemon *daemon, int predecessor)
     }
     close(predecessor);
     instance_inherit_lock(sockets.lock);
-    log_line("took over %u connections", daemon->conductor.state->places.count.open);
-    resources_engage(&daemon->conductor, control->config);
+    log_line("took over %u connections", daemon->conductor.services.places->count.open);
+    conductor_engage(&daemon->conductor, control->config);
+    /* The maps are the truth, whatever the other daemon believed. */
+    sweep_request(&daemon->conductor.sweep, SWEEP_REVIEW);
 }
 
 static void serve(struct daemon *daemon)
@@ -241,22 +254,22 @@ static void serve(struct daemon *daemon)
     struct control_thread *control = &daemon->control;
 
     conductor->loop.now = clock_now();
-    report(reconfigure_apply(conductor, control->config, &control->overrides.drained,
-                             &daemon->access));
+    reconfigure_apply(conductor, &daemon->first, UNLIMITED_BUDGET);
+    report(daemon->first.listeners.fault);
     access_plan_close(&daemon->access);
-    reconfigure_drained(conductor, &control->overrides.drained);
+    reconfigure_drained(&conductor->services, &control->overrides.drained);
     overrides_save(&control->overrides);
     if (control->fleet)
-        fleet_start(control->fleet, conductor->loop.now - conductor->started);
+        fleet_start(control->fleet, conductor->loop.now - conductor->loop.started);
     control_thread_start(control);
-    conductor_serve(daemon->loop);
+    main_loop_run(daemon->loop);
     control_thread_stop(control);
     /* Whoever starts it again means it to listen, and by the file. */
     name_set_put(&control->overrides.drained, "conductor", false);
     overrides_save(&control->overrides);
     instance_remove_file(conductor->instance, "last-good");
-    conductor_wake(conductor);
-    connections_cut_relayed(conductor);
+    loop_read_clock(&conductor->loop);
+    connections_cut_relayed(&conductor->tickets);
     conductor_catch_up(conductor);
     release_shares(control, daemon->loop);
 }
@@ -266,12 +279,12 @@ static bool clean_up(struct daemon *daemon)
 {
     control_thread_stop(&daemon->control);
     access_plan_close(&daemon->access);
-    conductor_close_loop(daemon->loop);
+    main_loop_close(daemon->loop);
     close_indirect(&daemon->stop_signals);
-    resources_release_connections(&daemon->conductor);
+    conductor_release_connections(&daemon->conductor);
     fleet_close(daemon->control.fleet);
     control_thread_close(&daemon->control);
-    return resources_close(&daemon->conductor);
+    return conductor_close(&daemon->conductor);
 }
 
 /* A pipe's name says nothing of what came through it. */

@@ -8,7 +8,7 @@
 
 static char *exchange_job(struct conductor *conductor, void *member)
 {
-    exchange_shares(conductor, member);
+    exchange_shares(&conductor->services, member);
     return NULL;
 }
 
@@ -18,8 +18,8 @@ static bool exchange(void *context, struct member *member)
     struct control_thread *control = context;
 
     if (gettid() == getpid()) {
-        conductor_wake(control->conductor);
-        exchange_shares(control->conductor, member);
+        loop_read_clock(&control->conductor->loop);
+        exchange_shares(&control->conductor->services, member);
         return true;
     }
 
@@ -32,7 +32,7 @@ static void on_notice(void *context, const char *target, const char *text)
 {
     const struct control_thread *control = context;
 
-    announce(&control->conductor->event_queue, "fleet", target, "%s", text);
+    announce(&control->conductor->events, "fleet", target, "%s", text);
 }
 
 char *fleet_commands_open(struct control_thread *control, bool takes_over)
@@ -42,7 +42,7 @@ char *fleet_commands_open(struct control_thread *control, bool takes_over)
 
     if (!control->config->fleet.name)
         return NULL;
-    control->conductor->in_fleet = true;
+    control->conductor->services.in_fleet = true;
     return fleet_open(&control->fleet, control->base, ops->instance, &callbacks, takes_over);
 }
 

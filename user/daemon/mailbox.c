@@ -4,29 +4,32 @@
 #include <sys/eventfd.h>
 
 #include "base/memory.h"
-#include "core/conductor.h"
 
-#define PATIENCE_SECONDS 5
+#define TIMEOUT_SECONDS 5
 
-static void run_job(void *context)
+char job_unfinished[1];
+
+void mailbox_step(struct mailbox *mailbox)
 {
-    struct mailbox *mailbox = context;
-
-    pthread_mutex_lock(&mailbox->lock);
-
-    mailbox_job *job = mailbox->job;
-
-    mailbox->job = NULL;
-    pthread_mutex_unlock(&mailbox->lock);
-    if (!job)
+    if (!mailbox->begun) {
+        pthread_mutex_lock(&mailbox->lock);
+        mailbox->begun = mailbox->job;
+        mailbox->job = NULL;
+        pthread_mutex_unlock(&mailbox->lock);
+        mailbox->running = mailbox->begun;
+    }
+    if (!mailbox->running)
         return;
     /* The job sees all that happened before it was asked for, and the caller all that it did. */
-    conductor_wake(mailbox->conductor);
     conductor_catch_up(mailbox->conductor);
 
-    char *result = job(mailbox->conductor, mailbox->argument);
+    char *result = mailbox->begun(mailbox->conductor, mailbox->argument);
 
+    if (result == job_unfinished)
+        return;
     conductor_catch_up(mailbox->conductor);
+    mailbox->begun = NULL;
+    mailbox->running = false;
     pthread_mutex_lock(&mailbox->lock);
     mailbox->result = result;
     mailbox->done = true;
@@ -34,29 +37,24 @@ static void run_job(void *context)
     pthread_mutex_unlock(&mailbox->lock);
 }
 
-/* Not from this callback, in which the job could not give the loop a turn. */
-static void on_bell(evutil_socket_t fd, short, void *context)
+static void on_wakeup(evutil_socket_t fd, short, void *context)
 {
     struct mailbox *mailbox = context;
-    struct errand *errand = &mailbox->conductor->errand;
-    eventfd_t rings;
 
-    if (errand->run)
-        return;
-    eventfd_read(fd, &rings);
-    *errand = (struct errand){.run = run_job, .context = mailbox};
+    eventfd_read(fd, &(eventfd_t){});
+    mailbox->running = true;
 }
 
 int mailbox_open(struct mailbox *mailbox, struct conductor *conductor)
 {
     *mailbox = (struct mailbox){.conductor = conductor,
-                                .bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
+                                .wakeup = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
                                 .lock = PTHREAD_MUTEX_INITIALIZER,
                                 .changed = PTHREAD_COND_INITIALIZER};
-    if (mailbox->bell < 0)
+    if (mailbox->wakeup < 0)
         return -errno;
     mailbox->event =
-        event_new(conductor->loop.base, mailbox->bell, EV_READ | EV_PERSIST, on_bell, mailbox);
+        event_new(conductor->loop.base, mailbox->wakeup, EV_READ | EV_PERSIST, on_wakeup, mailbox);
     return mailbox->event && event_add(mailbox->event, NULL) == 0 ? 0 : -ENOMEM;
 }
 
@@ -73,7 +71,7 @@ void mailbox_close(struct mailbox *mailbox)
     if (mailbox->event)
         event_free(mailbox->event);
     if (mailbox->conductor)
-        close_indirect(&mailbox->bell);
+        close_indirect(&mailbox->wakeup);
 }
 
 char *mailbox_call(struct mailbox *mailbox, mailbox_job *job, void *argument)
@@ -82,10 +80,10 @@ char *mailbox_call(struct mailbox *mailbox, mailbox_job *job, void *argument)
     mailbox->job = job;
     mailbox->argument = argument;
     mailbox->done = false;
-    eventfd_write(mailbox->bell, 1);
-    /* Second by second, so that a stop of the whole process does not use up the patience. */
+    eventfd_write(mailbox->wakeup, 1);
+    /* Second by second, so that a stop of the whole process does not count as a stall. */
     for (int waited = 0;
-         !mailbox->done && !mailbox->closed && (waited < PATIENCE_SECONDS || !mailbox->job);) {
+         !mailbox->done && !mailbox->closed && (waited < TIMEOUT_SECONDS || !mailbox->job);) {
         struct timespec deadline;
 
         clock_gettime(CLOCK_MONOTONIC, &deadline);

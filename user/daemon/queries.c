@@ -28,96 +28,96 @@ static bool queries_is_draining(void *context)
 {
     struct control_thread *control = context;
 
-    return control->conductor->draining || control->conductor->stopping;
+    return control->conductor->services.draining || control->conductor->services.stopping;
 }
 
 static void queries_set_subscribed(void *context, bool subscribed)
 {
     struct control_thread *control = context;
 
-    control->conductor->event_queue.subscribed = subscribed;
+    control->conductor->events.subscribed = subscribed;
 }
 
-struct place {
+struct target {
     struct service *service;
     struct backend *backend;
 };
 
-static bool find_removed(const struct conductor *conductor, const char *target, struct place *place)
+static bool find_removed(const struct conductor *conductor, const char *target,
+                         struct target *named)
 {
-    for (uint32_t index = 0; conductor->has_removed && index < SERVICES_MAX; index++) {
-        struct service *service = conductor->service_at[index];
-
-        *place = (struct place){service, NULL};
-        if (service && strcmp(service->config->name, target) == 0)
+    for (struct service *service = conductor->services.has_removed ? conductor->services.list
+                                                                   : NULL;
+         service; service = service->next) {
+        *named = (struct target){service, NULL};
+        if (strcmp(service->config->name, target) == 0)
             return true;
-        for (place->backend = service ? service->roster : NULL; place->backend;
-             place->backend = place->backend->hh.next)
-            if (strcmp(backend_name(place->backend).text, target) == 0)
+        for (named->backend = service->backend_set; named->backend;
+             named->backend = named->backend->hh.next)
+            if (strcmp(backend_name(named->backend).text, target) == 0)
                 return true;
     }
     return false;
 }
 
 /* Unlike a change, a query may name what has been removed and still drains. */
-static char *find_place(struct conductor *conductor, const char *target, struct place *place)
+static char *find_target(struct conductor *conductor, const char *target, struct target *named)
 {
     struct config_target found = {-1, -1};
-    char *fault = target ? config_resolve(conductor->config, target, &found) : NULL;
+    char *fault = target ? config_resolve(conductor->services.config, target, &found) : NULL;
 
-    services_reap(conductor, false);
-    if (fault && find_removed(conductor, target, place)) {
+    services_reap(&conductor->services, false);
+    if (fault && find_removed(conductor, target, named)) {
         free(fault);
         return NULL;
     }
-    *place = (struct place){NULL, NULL};
+    *named = (struct target){NULL, NULL};
     if (!fault && found.service >= 0)
-        place->service = conductor->services[found.service];
-    if (place->service && found.backend >= 0)
-        place->backend = place->service->backends[found.backend];
+        named->service = conductor->services.configured[found.service];
+    if (named->service && found.backend >= 0)
+        named->backend = named->service->backends[found.backend];
     return fault;
 }
 
 struct view_call {
     const char *service;
     struct view *view;
+    struct snapshot snapshot;
 };
 
 static char *view_job(struct conductor *conductor, void *argument)
 {
     struct view_call *call = argument;
-    struct place place;
-    char *fault = find_place(conductor, call->service, &place);
+    struct target named;
 
-    if (!fault)
-        snapshot_take(conductor, place.service, call->view);
-    return fault;
+    if (!call->snapshot.services) {
+        char *fault = find_target(conductor, call->service, &named);
+
+        if (fault)
+            return fault;
+        call->snapshot = snapshot_begin(conductor, named.service, call->view);
+    }
+    return snapshot_take(conductor, &call->snapshot, STEP_BUDGET) ? NULL : job_unfinished;
 }
 
 static char *queries_view(void *context, const char *service_or_null, struct view *view)
 {
     struct control_thread *control = context;
-    char *fault =
-        mailbox_call(&control->mailbox, view_job, &(struct view_call){service_or_null, view});
+    char *fault = mailbox_call(&control->mailbox, view_job,
+                               &(struct view_call){.service = service_or_null, .view = view});
 
     if (fault)
         return fault;
-    view->ebpf_error = control->conductor->programs.unavailable;
+
     view->fleet = fleet_summarize(control->fleet);
     view->config_error = control->config_error;
     view->config_fallback = control->config_error;
     return NULL;
 }
 
-static char *prepare_job(struct conductor *conductor, void *)
-{
-    snapshot_prepare(conductor);
-    return NULL;
-}
-
 void queries_prepare_views(struct control_thread *control)
 {
-    free(mailbox_call(&control->mailbox, prepare_job, NULL));
+    free(mailbox_call(&control->mailbox, view_job, &(struct view_call){}));
 }
 
 struct connections_call {
@@ -128,14 +128,14 @@ struct connections_call {
 static char *connections_job(struct conductor *conductor, void *argument)
 {
     struct connections_call *call = argument;
-    struct place place;
-    char *fault = find_place(conductor, call->query.filter->target, &place);
+    struct target named;
+    char *fault = find_target(conductor, call->query.filter->target, &named);
 
     if (fault)
         return fault;
-    call->query.service = place.service;
-    call->query.backend = place.backend;
-    connections_list(conductor, &call->query, call->page);
+    call->query.service = named.service;
+    call->query.backend = named.backend;
+    connections_list(&conductor->services, &call->query, call->page);
     return NULL;
 }
 

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "core/model.h"
+#include "core/ticket.h"
 
 #define HANDOVER_FORMAT 1
 #define NO_BACKEND UINT32_MAX
@@ -67,7 +67,7 @@ struct backend_record {
     struct answer_times answer_times;
 };
 
-#define BACKEND_PARTS(X) X(fitness) X(advice) X(tuner)
+#define BACKEND_PARTS(X) X(health) X(advice) X(tuner)
 
 struct listener_record {
     struct endpoint endpoint;
@@ -75,7 +75,35 @@ struct listener_record {
     uint32_t descriptor;
 };
 
-/* Followed by its opening, its session, its closing and its relay, those that it has. */
+/* A session has the phase of a connection in its place. */
+enum stored_phase {
+    STORED_NONE,
+    STORED_HELD,
+    STORED_HANDSHAKE,
+    STORED_PROXY_HEADER,
+    STORED_WAITING,
+    STORED_CONNECTING,
+    STORED_ANSWERED,
+    STORED_FORWARDED,
+    STORED_DIALING,
+    STORED_RELAYING,
+    STORED_CONFIRMING,
+    STORED_HOLDING,
+    STORED_LINGERING,
+    STORED_ABSORBING,
+};
+
+/* clang-format off */
+#define STORED_PHASES(X) \
+    X(HELD, HELD) X(HANDSHAKE, HANDSHAKE) X(PROXY_HEADER, PROXY_HEADER) X(WAITING, WAITING) \
+    X(CONNECTING, CONNECTING) X(ANSWERED, ANSWERED) X(FORWARDED, FORWARDED) X(DIALING, DIALING) \
+    X(RELAYING, RELAYING) X(CONFIRMING, CONFIRMING) X(HOLDING, HOLDING) X(LINGERING, LINGERING) \
+    X(ABSORBING, ABSORBING)
+#define STORED_UDP_PHASES(X) \
+    X(UDP_WAITING, WAITING) X(UDP_FORWARDED, FORWARDED) X(UDP_RELAYING, RELAYING)
+/* clang-format on */
+
+/* Followed by its handshake, its session, its closing and its relay, those that it has. */
 struct ticket_record {
     struct tuple client;
     struct tuple back; /* port 0: it has no source port */
@@ -88,20 +116,19 @@ struct ticket_record {
     uint32_t service;
     uint32_t director; /* positions among the service's records */
     uint32_t sorter;
-    uint16_t client_hop;
-    uint16_t backend_hop;
+    struct flow_hops hops;
     uint8_t phase;
     uint8_t probes;
     uint8_t sched_state;
     uint8_t failures;
     bool heavy, owns_place, owns_flow, counts_for_client;
-    bool has_opening, has_relay, has_share;
+    bool has_handshake, has_relay, has_share;
     uint8_t level;
     uint32_t probed_at;
     uint64_t round;
     uint64_t client_hash;
-    uint32_t resting_descriptor;
-    bool has_session, answer_noted, has_resting_fd;
+    uint32_t idle_descriptor;
+    bool has_session, answer_noted, has_idle_socket;
     uint8_t padding[1];
     bool has_closing; /* as one that is CONFIRMING always has */
     uint8_t ending;
@@ -109,12 +136,12 @@ struct ticket_record {
 
 /* clang-format off */
 #define TICKET_FIELDS(X) \
-    X(client) X(probed_at) X(generation) X(waited) X(client_hop) X(backend_hop) X(probes) \
-    X(heavy) X(owns_place) X(owns_flow) X(counts_for_client) X(answer_noted) X(has_resting_fd) \
+    X(client) X(probed_at) X(generation) X(waited) X(hops) X(probes) \
+    X(heavy) X(owns_place) X(owns_flow) X(counts_for_client) X(answer_noted) X(has_idle_socket) \
     X(ending)
 /* clang-format on */
 
-struct opening_record {
+struct handshake_record {
     struct syn syn;
     struct port_history history;
     uint64_t since;
@@ -123,15 +150,15 @@ struct opening_record {
     uint8_t resends;
     uint8_t bounces;
     uint8_t flips;
-    bool port_in_doubt, queued;
+    bool port_was_used, queued;
     struct endpoint destination;
-    bool greeted;
+    bool has_header;
 };
 
 /* clang-format off */
-#define OPENING_FIELDS(X) \
+#define HANDSHAKE_FIELDS(X) \
     X(syn) X(history) X(since) X(resend_at) X(relay_reason) X(resends) X(bounces) X(flips) \
-    X(port_in_doubt) X(queued) X(destination) X(greeted)
+    X(port_was_used) X(queued) X(destination) X(has_header)
 /* clang-format on */
 
 #define COPY_FIELD(field) to->field = from->field;

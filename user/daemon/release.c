@@ -12,9 +12,10 @@
 #include "base/systemd.h"
 #include "control/events.h"
 #include "core/conductor.h"
-#include "core/connections.h"
+#include "core/dispatch.h"
 #include "core/ticket.h"
 #include "daemon/control_thread.h"
+#include "daemon/main_loop.h"
 #include "daemon/release_pipe.h"
 #include "fleet/fleet.h"
 
@@ -30,17 +31,17 @@ struct release {
 
 static void cut(struct ticket *ticket, void *)
 {
-    if (ticket_is_open(ticket))
-        connections_cut(ticket, ENDING_KILLED);
+    if (ticket_is(ticket, IS_OPEN))
+        ticket_cut(ticket, ENDING_KILLED);
 }
 
 static void reset_connections(struct release *release)
 {
     struct conductor *conductor = release->control->conductor;
 
-    conductor_wake(conductor);
-    log_line("fleet: resetting %u connections", conductor->state->places.count.open);
-    tickets_walk(conductor, (struct ticket_walk){.visit = cut});
+    loop_read_clock(&conductor->loop);
+    log_line("fleet: resetting %u connections", conductor->services.places->count.open);
+    tickets_walk(&conductor->tickets, (struct ticket_walk){.visit = cut});
     release->deadline =
         MIN(release->deadline, conductor->loop.now + RELEASE_RESET_SECONDS * 1000ULL);
 }
@@ -68,7 +69,7 @@ static void log_events(struct conductor *conductor)
 {
     struct event_record record;
 
-    for (uint64_t dropped = 0; event_queue_take(&conductor->event_queue, &record, &dropped);)
+    for (uint64_t dropped = 0; event_queue_take(&conductor->events, &record, &dropped);)
         if (record.for_the_log)
             event_log(&record);
 }
@@ -79,7 +80,7 @@ static void on_review(evutil_socket_t fd, short what, void *context)
     struct conductor *conductor = release->control->conductor;
 
     (void)fd, (void)what;
-    conductor_wake(conductor);
+    loop_read_clock(&conductor->loop);
     log_events(conductor);
 
     enum leaving leaving = fleet_leave(release->control->fleet);
@@ -118,7 +119,7 @@ static void watch(struct control_thread *control, struct main_loop *loop, int re
 
     for (size_t i = 0; i < ARRAY_SIZE(events); i++)
         event_add(events[i], i ? NULL : &(struct timeval){0, REVIEW_US});
-    conductor_serve_while(loop, &release.busy);
+    main_loop_run_while(loop, &release.busy);
     for (size_t i = 0; i < ARRAY_SIZE(events); i++)
         event_free(events[i]);
     log_events(control->conductor);

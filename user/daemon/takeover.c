@@ -121,7 +121,7 @@ static int step_down(struct conductor *conductor, int socket)
     socklen_t size = sizeof(successor);
 
     getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &successor, &size);
-    port_supply_release_claims(&conductor->ports);
+    port_supply_release_claims(&conductor->datapath.ports);
 
     int error = say(socket, WORD_YOURS);
 
@@ -142,7 +142,7 @@ int takeover_yield(struct conductor *conductor, int socket, struct handover_sock
 
     set_patience(socket, PATIENCE_MS + conductor->tickets.count / PATIENCE_TICKETS_PER_MS);
     if (!error) {
-        handover_pack(conductor, sockets, &stream);
+        handover_save(conductor, sockets, &stream);
         error = handover_send(&stream, socket);
     }
     handover_close(&stream);

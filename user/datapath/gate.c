@@ -1,68 +1,69 @@
 #include "datapath/gate.h"
 
 #include <bpf/bpf.h>
-#include <errno.h>
+#include <sys/param.h>
 
-#include "base/address.h"
 #include "base/socket.h"
 
-static int attach(struct programs *programs, int fd, bool listen_between)
+/*
+ * A socket that overlaps another cannot begin to listen with a reuseport program, so it gets that
+ * one last. On a UDP socket the gate only refuses, and the daemon takes the places.
+ */
+static int attach(const struct programs *programs, const struct gate_socket *socket)
 {
-    if (socket_set(fd, SOL_SOCKET, SO_REUSEPORT, 1) ||
-        socket_set(fd, SOL_SOCKET, SO_ATTACH_BPF, programs->program.admit) ||
-        (listen_between && listen(fd, SOMAXCONN)) ||
-        socket_set(fd, SOL_SOCKET, SO_ATTACH_REUSEPORT_EBPF, programs->program.refuse))
+    int fd = socket->fd;
+
+    if (!socket->endpoint.udp &&
+        (socket_set(fd, SOL_SOCKET, SO_REUSEPORT, 1) ||
+         socket_set(fd, SOL_SOCKET, SO_ATTACH_BPF, programs->program.admit) ||
+         (socket->beside && listen(fd, SOMAXCONN))))
         return -errno;
-    return 0;
-}
-
-int gate_attach(struct programs *programs, int fd)
-{
-    return attach(programs, fd, false);
-}
-
-int gate_attach_beside(struct programs *programs, int fd)
-{
-    return attach(programs, fd, true);
-}
-
-int gate_attach_udp(struct programs *programs, int fd)
-{
     return socket_set(fd, SOL_SOCKET, SO_ATTACH_REUSEPORT_EBPF, programs->program.refuse);
 }
 
-int gate_select(struct programs *programs, int fd, uint32_t socket)
+static int set_backlog(const struct gate_socket *socket, uint32_t backlog)
 {
-    __u64 value = (__u64)fd;
-
-    return bpf_map_update_elem(programs->map.sockets, &socket, &value, BPF_ANY);
+    return !socket->endpoint.udp && listen(socket->fd, (int)MIN(backlog, INT32_MAX)) ? -errno : 0;
 }
 
-int gate_assign(struct programs *programs, const struct endpoint *endpoint,
-                const struct listener_state *listener)
+static int listen_behind_gate(struct programs *programs, const struct gate_socket *socket,
+                              uint32_t backlog)
 {
-    if (!listener)
-        return bpf_map_delete_elem(programs->map.listeners, endpoint);
+    const struct endpoint *endpoint = &socket->endpoint;
+
     programs->ports->of[ntohs(endpoint->port)] |= endpoint->udp ? PORT_LISTEN_UDP : PORT_LISTEN;
-    return bpf_map_update_elem(programs->map.listeners, endpoint, listener, BPF_ANY);
+
+    int error = bpf_map_update_elem(programs->map.listeners, endpoint, &socket->state, BPF_ANY);
+
+    if (!error && !socket->attached)
+        error = attach(programs, socket);
+    error = error ?: set_backlog(socket, backlog);
+    /* From now on, other sockets that join the port are never chosen. */
+    if (!error && !socket->listening)
+        error = bpf_map_update_elem(programs->map.sockets, &socket->state.socket,
+                                    &(__u64){socket->fd}, BPF_ANY);
+    return error;
 }
 
-enum access_verdict gate_look_up(const struct programs *programs, uint32_t service,
-                                 const struct address *client)
+static int listen_without_gate(const struct gate_socket *socket, uint32_t backlog)
 {
-    struct access_key key = access_key_for(READ_ONCE(programs->services[service].access_set),
-                                           client, sizeof(*client) * 8);
-    enum access_verdict verdict = ACCESS_ALLOW;
+    int error = set_backlog(socket, backlog);
 
-    if (key.set)
-        bpf_map_lookup_elem(programs->map.access_rules, &key, &verdict);
-    return verdict;
+    return error || socket->listening ? error : socket_set(socket->fd, SOL_SOCKET, SO_REUSEPORT, 0);
 }
 
-bool access_allows_unlisted(const struct access_rule *rules, size_t count)
+int gate_listen(struct programs *programs, struct gate_socket *socket, uint32_t backlog)
 {
-    for (size_t i = 0; i < count; i++)
-        if (rules[i].allow)
-            return false;
-    return true;
+    int error = programs->unavailable ? listen_without_gate(socket, backlog)
+                                      : listen_behind_gate(programs, socket, backlog);
+
+    if (!error)
+        socket->listening = socket->attached = true;
+    return error;
+}
+
+void gate_remove(struct programs *programs, const struct endpoint *endpoint)
+{
+    if (!programs->unavailable)
+        bpf_map_delete_elem(programs->map.listeners, endpoint);
 }

@@ -11,8 +11,8 @@
 #include "base/memory.h"
 #include "base/socket.h"
 
-/* One packet alone goes sooner by the socket. */
-#define POSTED_LEAST 2
+/* The socket is faster than the program for a single packet. */
+#define BATCH_LEAST 2
 
 struct mark_control {
     alignas(struct cmsghdr) char bytes[CMSG_SPACE(sizeof(uint32_t))];
@@ -78,25 +78,25 @@ static void send_by_socket(struct injector *injector)
     socket_send_all(injector->fd, messages, injector->count);
 }
 
-static void send_by_post(const struct injector *injector)
+static void send_by_program(const struct injector *injector)
 {
     for (unsigned i = 0; i < injector->count; i++) {
         const struct injected_frame *frame = &injector->frames[i];
-        struct tx_frame *letter = &injector->programs->tx_batch[i];
+        struct tx_frame *copy = &injector->programs->tx_batch[i];
 
-        letter->mark = frame->mark;
-        letter->size = frame->part.iov_len;
-        memcpy(letter->frame, frame->part.iov_base, letter->size);
+        copy->mark = frame->mark;
+        copy->size = frame->part.iov_len;
+        memcpy(copy->frame, frame->part.iov_base, copy->size);
     }
-    programs_post(injector->programs, injector->count);
+    programs_transmit(injector->programs, injector->count);
 }
 
 void injector_flush(struct injector *injector)
 {
     if (injector->programs)
         programs_run_queued(injector->programs);
-    if (injector->programs && injector->count >= POSTED_LEAST && !injector->has_large)
-        send_by_post(injector);
+    if (injector->programs && injector->count >= BATCH_LEAST && !injector->has_large)
+        send_by_program(injector);
     else
         send_by_socket(injector);
     injector->count = injector->bytes_used = injector->has_large = 0;

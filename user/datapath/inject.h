@@ -25,10 +25,10 @@ struct injected_frame {
 
 struct injector {
     int fd;
-    struct programs *programs; /* whose queued orders the packets depend on, or NULL */
+    struct programs *programs; /* whose queued commands the packets depend on, or NULL */
     unsigned count;
     struct injected_frame frames[INJECT_BATCH];
-    bool has_large; /* a frame that no letter can hold */
+    bool has_large; /* a frame that is too large for a `tx_frame` */
     size_t bytes_used;
     unsigned char bytes[2 * DATAGRAM_MAX];
 };

@@ -5,8 +5,8 @@
 #include <netinet/udp.h>
 #include <sys/param.h>
 
-void inject_piece(struct injector *injector, struct route route, const struct tuple *to,
-                  struct payload payload)
+void inject_fragment(struct injector *injector, struct route route, const struct tuple *to,
+                     struct payload payload)
 {
     struct piece piece = *payload.piece;
     bool more = piece.more;
@@ -44,14 +44,17 @@ void inject_datagram(struct injector *injector, struct route route, const struct
     memcpy(whole.data, data, size);
     size += sizeof(whole.header);
     wire_set_checksum(&whole, size, IPPROTO_UDP, &to->local, &to->remote);
-    inject_piece(injector, route, to,
-                 (struct payload){&whole, size, IPPROTO_UDP, traits, &(struct piece){.id = id}});
+    inject_fragment(injector, route, to,
+                    (struct payload){&whole, size, IPPROTO_UDP, traits, &(struct piece){.id = id}});
 }
 
 void inject_unreachable(struct injector *injector, uint16_t hop, const struct tuple *to)
 {
     bool ipv4 = address_is_ipv4(&to->remote);
     struct udphdr quoted = header_for(to->remote_port, to->local_port, 0);
+
+    if (!hop)
+        return;
 
     inject_error(
         injector, hop, to,
@@ -60,13 +63,14 @@ void inject_unreachable(struct injector *injector, uint16_t hop, const struct tu
         &quoted, sizeof(quoted));
 }
 
-void inject_dud_through_output(const struct tuple *to)
+void inject_nat_test(const struct tuple *to)
 {
-    struct udphdr dud = header_for(to->local_port, to->remote_port, 0);
+    struct udphdr header = header_for(to->local_port, to->remote_port, 0);
 
-    wire_set_checksum(&dud, sizeof(dud), IPPROTO_UDP, &to->local, &to->remote);
-    dud.check = dud.check == 1 ? 2 : 1;
+    wire_set_checksum(&header, sizeof(header), IPPROTO_UDP, &to->local, &to->remote);
+    header.check = header.check == 1 ? 2 : 1;
     wire_send_raw(
         &to->local, &to->remote, 0,
-        &(struct payload){&dud, sizeof(dud), IPPROTO_UDP, {.ttl = DEFAULT_TTL}, &(struct piece){}});
+        &(struct payload){
+            &header, sizeof(header), IPPROTO_UDP, {.ttl = DEFAULT_TTL}, &(struct piece){}});
 }

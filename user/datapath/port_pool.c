@@ -7,35 +7,46 @@
 
 #define LOOK_AHEAD 8
 
-struct port_pool *port_pool_for(struct port_pool **pools, struct port_supply *supply,
-                                const struct address *source, const struct endpoint *backend)
+struct port_pool *port_pool_get(struct port_pools *pools, struct tuple back)
 {
-    struct tuple key = {backend->address, *source, backend->port, 0,
-                        backend->udp ? IPPROTO_UDP : IPPROTO_TCP};
     struct port_pool *pool;
 
-    HASH_FIND(hh, *pools, &key, sizeof(key), pool);
+    back.local_port = 0;
+    HASH_FIND(hh, pools->by_key, &back, sizeof(back), pool);
     if (!pool) {
         pool = must_calloc(1, sizeof(*pool));
-        pool->key = key;
-        pool->supply = supply;
-        HASH_ADD(hh, *pools, key, sizeof(key), pool);
+        *pool =
+            (struct port_pool){.key = back, .pools = pools, .history_from = pools->history_lost_at};
+        HASH_ADD(hh, pools->by_key, key, sizeof(back), pool);
     }
+    pool->users++;
     return pool;
 }
 
-void port_pools_free(struct port_pool **pools)
+void port_pool_put(struct port_pool *pool)
 {
-    struct port_pool *pool = *pools;
+    if (pool && !--pool->users)
+        pool->pools->has_unused = true;
+}
 
-    HASH_CLEAR(hh, *pools);
-    while (pool) {
-        struct port_pool *next = pool->hh.next;
+void port_pools_free(struct port_pools *pools, bool all, uint64_t now)
+{
+    struct port_pool *pool;
+    struct port_pool *next;
 
+    if (!all && !pools->has_unused)
+        return;
+    pools->has_unused = false;
+    HASH_ITER(hh, pools->by_key, pool, next) {
+        if (pool->users && !all)
+            continue;
+        if (pool->count)
+            pools->history_lost_at = now;
+        HASH_DEL(pools->by_key,
+                 pool); // NOLINT(clang-analyzer-unix.Malloc): it loses track of uthash
         free(pool->adopted);
-        free(pool->ring);
+        free(pool->freed);
         free(pool);
-        pool = next;
     }
 }
 
@@ -50,7 +61,7 @@ struct tuple port_pool_tuple(const struct port_pool *pool, uint16_t port)
 static uint16_t take_fresh(struct port_pool *pool)
 {
     for (;;) {
-        uint16_t port = port_supply_at(pool->supply, pool->fresh);
+        uint16_t port = port_supply_at(pool->pools->supply, pool->fresh);
 
         if (!port)
             return 0;
@@ -59,7 +70,7 @@ static uint16_t take_fresh(struct port_pool *pool)
         bool to_itself = htons(port) == pool->key.remote_port &&
                          address_equal(&pool->key.remote, &pool->key.local);
 
-        if (pool->supply->usable[port] && !to_itself &&
+        if (pool->pools->supply->usable[port] && !to_itself &&
             !(pool->adopted && isset(pool->adopted, port)))
             return port;
     }
@@ -67,7 +78,7 @@ static uint16_t take_fresh(struct port_pool *pool)
 
 static struct free_port pop_oldest(struct port_pool *pool)
 {
-    struct free_port oldest = pool->ring[pool->first];
+    struct free_port oldest = pool->freed[pool->first];
 
     pool->first = (pool->first + 1) % pool->capacity;
     pool->count--;
@@ -77,13 +88,13 @@ static struct free_port pop_oldest(struct port_pool *pool)
 /* Flips cost a little on every packet, so one of the next few ports that needs none goes first. */
 static void prefer_no_flips(struct port_pool *pool, const struct syn_numbers *syn)
 {
-    struct free_port *oldest = &pool->ring[pool->first];
+    struct free_port *oldest = &pool->freed[pool->first];
 
     for (uint32_t i = 0; i < MIN(pool->count / 2, LOOK_AHEAD); i++) {
-        struct free_port *other = &pool->ring[(pool->first + i) % pool->capacity];
+        struct free_port *other = &pool->freed[(pool->first + i) % pool->capacity];
         struct free_port chosen = *other;
 
-        if (pool->supply->usable[chosen.port] && !port_flips(pool, &chosen.history, syn)) {
+        if (pool->pools->supply->usable[chosen.port] && !port_flips(pool, &chosen.history, syn)) {
             *other = *oldest;
             *oldest = chosen;
             return;
@@ -94,15 +105,16 @@ static void prefer_no_flips(struct port_pool *pool, const struct syn_numbers *sy
 struct port_grant port_pool_take(struct port_pool *pool, const struct syn_numbers *syn,
                                  uint64_t now)
 {
-    while (pool->count && !pool->supply->usable[pool->ring[pool->first].port])
+    while (pool->count && !pool->pools->supply->usable[pool->freed[pool->first].port])
         pop_oldest(pool);
-    if (pool->count && (uint32_t)now - pool->ring[pool->first].freed_at >= TIME_WAIT_MS)
+    if (pool->count && (uint32_t)now - pool->freed[pool->first].freed_at >= TIME_WAIT_MS)
         return (struct port_grant){.port = pop_oldest(pool).port};
 
     uint16_t fresh = take_fresh(pool);
 
     if (fresh || !pool->count)
-        return (struct port_grant){.port = fresh};
+        return (struct port_grant){.port = fresh,
+                                   .reused = now < pool->history_from + TIME_WAIT_MS};
     prefer_no_flips(pool, syn);
 
     struct free_port oldest = pop_oldest(pool);
@@ -115,8 +127,8 @@ static void grow(struct port_pool *pool)
     uint32_t old = pool->capacity;
 
     pool->capacity = old ? old * 2 : 16;
-    pool->ring = must_resize(pool->ring, pool->capacity, sizeof(*pool->ring));
-    memcpy(pool->ring + old, pool->ring, pool->first * sizeof(*pool->ring));
+    pool->freed = must_resize(pool->freed, pool->capacity, sizeof(*pool->freed));
+    memcpy(pool->freed + old, pool->freed, pool->first * sizeof(*pool->freed));
 }
 
 void port_pool_give(struct port_pool *pool, uint16_t port, struct port_history history,
@@ -124,7 +136,7 @@ void port_pool_give(struct port_pool *pool, uint16_t port, struct port_history h
 {
     if (pool->count == pool->capacity)
         grow(pool);
-    pool->ring[(pool->first + pool->count++) % pool->capacity] =
+    pool->freed[(pool->first + pool->count++) % pool->capacity] =
         (struct free_port){history, (uint32_t)now, port};
 }
 

@@ -1,5 +1,9 @@
 #include "datapath/port_supply.h"
 
+#include <arpa/inet.h>
+#include <bpf/bpf.h>
+#include <dirent.h>
+#include <libgen.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
@@ -8,10 +12,62 @@
 #include <unistd.h>
 
 #include "base/memory.h"
-#include "datapath/port_marks.h"
+#include "base/pins.h"
 
 /* Some servers trust a client for its port if that is below this. */
 #define FIRST_UNPRIVILEGED_PORT 1024
+
+static void note_port(void *context, const void *key, const void *)
+{
+    bool *ports = context;
+    const struct tuple *back = key;
+
+    ports[ntohs(back->local_port)] = true;
+}
+
+/* Sets `ports[port]` for those that this instance's flows and sessions have. */
+static int port_marks_in_use(const struct programs *programs, bool *ports)
+{
+    int error = map_walk(programs->map.returns, note_port, ports);
+
+    return error ? error : map_walk(programs->map.session_returns, note_port, ports);
+}
+
+static void note_marks(const struct instance *other, bool *ports)
+{
+    struct conductor_state state;
+
+    if (pins_read_conductor(other, &state) || state.format != STATE_FORMAT ||
+        state.network_namespace != network_namespace_cookie())
+        return;
+
+    AUTO_CLOSE int fd = pins_open(other, "ports");
+    AUTO_FREE struct port_roles *roles = must_calloc(1, sizeof(*roles));
+
+    if (fd < 0 || bpf_map_lookup_elem(fd, &(__u32){}, roles))
+        return;
+    for (size_t port = 0; port < PORT_COUNT; port++)
+        ports[port] |= (roles->of[port] & PORT_SOURCE) != 0;
+}
+
+/* The same for those that other instances of this network namespace have marked PORT_SOURCE. */
+static void port_marks_of_others(const struct instance *instance, bool *ports)
+{
+    AUTO_FREE char *path = must_format("%s", instance->pin_directory);
+    const char *root = dirname(path);
+    DIR *directory = opendir(root);
+    struct instance other = {};
+
+    if (!directory)
+        return;
+    for (const struct dirent *entry = readdir(directory); entry; entry = readdir(directory)) {
+        if (entry->d_name[0] == '.' || strcmp(entry->d_name, instance->name) == 0)
+            continue;
+        snprintf(other.pin_directory, PATH_MAX, "%s/%s", root, entry->d_name);
+        note_marks(&other, ports);
+    }
+    closedir(directory);
+}
 
 static char *read_setting(const char *path)
 {

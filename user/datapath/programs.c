@@ -142,6 +142,20 @@ static void *map_into_memory(const struct bpf_map *map, int *error)
     return NULL;
 }
 
+static enum command_result run_command(struct programs *programs, struct flow_command *command)
+{
+    LIBBPF_OPTS(bpf_test_run_opts, run);
+
+    command->queued = programs->commands->queued;
+    *programs->commands = *command;
+
+    int error = bpf_prog_test_run_opts(programs->program.command, &run);
+
+    programs->commands->queued = 0;
+    *command = *programs->commands;
+    return error ? COMMAND_NO_ROOM : run.retval;
+}
+
 static int expose(struct programs *programs)
 {
     const typeof(programs->skeleton->maps) *maps = &programs->skeleton->maps;
@@ -153,7 +167,8 @@ static int expose(struct programs *programs)
     programs->hops = map_into_memory(maps->hops, &error);
     programs->ports = map_into_memory(maps->ports, &error);
     programs->doorbell = map_into_memory(maps->doorbell, &error);
-    programs->command = map_into_memory(maps->commands, &error);
+    programs->run = run_command;
+    programs->commands = map_into_memory(maps->commands, &error);
     programs->tx_batch = map_into_memory(maps->tx_batch, &error);
     programs->chime = map_into_memory(maps->chime, &error);
     programs->map.flows = bpf_map__fd(maps->flows);
@@ -169,7 +184,7 @@ static int expose(struct programs *programs)
     programs->program.refuse = bpf_program__fd(progs->penstock_refuse);
     programs->program.admit = bpf_program__fd(progs->penstock_admit);
     programs->program.command = bpf_program__fd(progs->penstock_order);
-    programs->program.post = bpf_program__fd(progs->penstock_post);
+    programs->program.transmit = bpf_program__fd(progs->penstock_post);
     programs->program.chime = bpf_program__fd(progs->penstock_chime);
     programs->program.forward[HOP_ETHERNET] = bpf_program__fd(progs->penstock_ether);
     programs->program.forward[HOP_RAW_IP] = bpf_program__fd(progs->penstock_raw_ip);
@@ -237,56 +252,32 @@ void programs_close(struct programs *programs)
     unmap(programs->hops, skeleton->maps.hops);
     unmap(programs->ports, skeleton->maps.ports);
     unmap(programs->doorbell, skeleton->maps.doorbell);
-    unmap(programs->command, skeleton->maps.commands);
+    unmap(programs->commands, skeleton->maps.commands);
     unmap(programs->tx_batch, skeleton->maps.tx_batch);
     unmap(programs->chime, skeleton->maps.chime);
     penstock_bpf__destroy(skeleton);
     *programs = (struct programs){};
 }
 
-enum command_result programs_order(struct programs *programs, enum opcode opcode,
-                                   const struct tuple *tuple, uint32_t generation)
+struct flow_command *programs_enqueue(struct programs *programs)
 {
-    LIBBPF_OPTS(bpf_test_run_opts, run);
-
-    programs->command->opcode = opcode;
-    programs->command->tuple = *tuple;
-    programs->command->generation = generation;
-
-    int error = bpf_prog_test_run_opts(programs->program.command, &run);
-
-    programs->command->queued = 0;
-    return error ? COMMAND_NO_ROOM : run.retval;
-}
-
-void programs_queue_order(struct programs *programs, enum opcode opcode, const struct tuple *tuple,
-                          uint32_t generation)
-{
-    struct flow_command *command = programs->command;
-    struct flow_command *queued = command + ++command->queued;
-
-    queued->opcode = opcode;
-    queued->tuple = *tuple;
-    queued->generation = generation;
-    queued->flow.plan = command->flow.plan;
-    queued->flow.client.hop = command->flow.client.hop;
-    queued->flow.backend.hop = command->flow.backend.hop;
-    if (command->queued == QUEUED_COMMANDS_MAX)
+    if (programs->commands->queued == QUEUED_COMMANDS_MAX)
         programs_run_queued(programs);
+    return &programs->commands[++programs->commands->queued];
 }
 
 void programs_run_queued(struct programs *programs)
 {
-    if (programs->command && programs->command->queued)
-        programs_order(programs, OP_NONE, &programs->command->tuple, 0);
+    if (programs->commands->queued)
+        run_command(programs, &(struct flow_command){.opcode = OP_NONE});
 }
 
-void programs_post(const struct programs *programs, unsigned count)
+void programs_transmit(const struct programs *programs, unsigned count)
 {
     static const char blank[sizeof(programs->tx_batch->frame)];
     struct __sk_buff context = {.priority = programs->conductor->cookie, .cb = {count}};
     LIBBPF_OPTS(bpf_test_run_opts, run, .data_in = blank, .data_size_in = programs->tx_batch->size,
                 .ctx_in = &context, .ctx_size_in = sizeof(context));
 
-    bpf_prog_test_run_opts(programs->program.post, &run);
+    bpf_prog_test_run_opts(programs->program.transmit, &run);
 }

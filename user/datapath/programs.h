@@ -16,14 +16,18 @@ struct table_sizes {
 struct programs {
     struct penstock_bpf *skeleton;
     const char *unavailable; /* without a skeleton: why */
+    bool left_pins;          /* without a skeleton: a load got as far as pinning maps */
     uint32_t max_flows;
+    uint32_t services_used; /* no service has had this index or a higher one */
+    /* Runs the queued commands and then this one, which gets the results. flows.h wraps it. */
+    enum command_result (*run)(struct programs *programs, struct flow_command *command);
 
     struct conductor_state *conductor;
     struct service_state *services;
     struct next_hop *hops;
     struct port_roles *ports;
     struct doorbell *doorbell;
-    struct flow_command *command;
+    struct flow_command *commands;
     struct tx_frame *tx_batch;
     enum chime *chime;
 
@@ -32,7 +36,7 @@ struct programs {
             reports, closing;
     } map;
     struct {
-        int refuse, admit, command, post, chime;
+        int refuse, admit, command, transmit, chime;
         int forward[HOP_LOCAL + 1]; /* by the kind of device */
     } program;
 };
@@ -49,12 +53,8 @@ void programs_pin(const struct programs *programs, const struct instance *instan
 /* Leaves the pins. */
 void programs_close(struct programs *programs);
 
-/* Runs `programs->order`, after setting these three fields of it. */
-enum command_result programs_order(struct programs *programs, enum opcode opcode,
-                                   const struct tuple *tuple, uint32_t generation);
-/* The same for one that needs only the plan and the hops. It runs ahead of the next other one. */
-void programs_queue_order(struct programs *programs, enum opcode opcode, const struct tuple *tuple,
-                          uint32_t generation);
+/* Returns room for a command that gives no result, and runs before the next other one. */
+struct flow_command *programs_enqueue(struct programs *programs);
 void programs_run_queued(struct programs *programs);
-/* Injects the first `count` letters of the outbox. */
-void programs_post(const struct programs *programs, unsigned count);
+/* Injects the first `count` frames of `tx_batch`. */
+void programs_transmit(const struct programs *programs, unsigned count);

@@ -72,6 +72,8 @@ static struct address route_class_of(struct topology *topology, const struct add
 struct route topology_route(struct topology *topology, const struct address *from,
                             const struct address *to)
 {
+    if (!topology->programs)
+        return (struct route){.relay_reason = RELAY_REASON_NO_EBPF};
     if (address_is_link_local(from) || address_is_link_local(to))
         return (struct route){.relay_reason = RELAY_REASON_ROUTE};
 
@@ -88,7 +90,7 @@ struct route topology_route(struct topology *topology, const struct address *fro
 
     struct route route = find_route(topology, from, to);
 
-    /* A forged source that no route can reach, such as a multicast one, speaks for no neighbour. */
+    /* A forged source without a route, such as a multicast one, says nothing of its class. */
     if (!topology->route_classes.count || (!route.learnt && route.relay_reason == NO_RELAY_REASON))
         *cached = (struct cached_route){*from, route_class, topology->epoch, route};
     return route;

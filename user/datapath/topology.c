@@ -76,8 +76,7 @@ static void forget_devices(struct topology *topology)
 static int load_devices(struct topology *topology)
 {
     AUTO_FREE struct link *links = NULL;
-    int count =
-        topology->programs && !topology->dormant ? links_list(topology->routing, &links) : 0;
+    int count = topology->attaching ? links_list(topology->routing, &links) : 0;
 
     if (count < 0)
         return count;
@@ -91,7 +90,7 @@ static void on_link(struct topology *topology, const struct nlmsghdr *message)
 {
     struct link link;
 
-    if (!topology->programs || topology->dormant || !link_parse(message, &link))
+    if (!topology->attaching || !link_parse(message, &link))
         return;
     if (message->nlmsg_type == RTM_NEWLINK) {
         update_device(topology, &link);
@@ -168,7 +167,8 @@ static void on_events(evutil_socket_t fd, short, void *context)
     }
     if (watch->bus == NETLINK_NETFILTER) {
         topology->firewall_epoch++;
-        topology->firewall_changed(topology->context);
+        /* The first stateful rule turns connection tracking on. */
+        topology->conntrack->checked_at = 0;
         return;
     }
     topology->ipsec_stale |= watch->bus == NETLINK_XFRM;
@@ -226,14 +226,14 @@ int topology_open(struct topology *topology, struct event_base *base)
     while (topology->hop_count < HOPS_MAX &&
            topology->programs->hops[topology->hop_count].kind != HOP_NONE)
         topology->hop_count++;
-    return error ? error : load_devices(topology);
+    return error;
 }
 
-void topology_wake(struct topology *topology)
+void topology_attach(struct topology *topology)
 {
-    if (!topology->dormant)
+    if (topology->attaching || !topology->programs)
         return;
-    topology->dormant = false;
+    topology->attaching = true;
     topology->epoch++;
 
     int error = load_devices(topology);

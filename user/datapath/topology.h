@@ -9,6 +9,7 @@
 
 #include "datapath/programs.h"
 #include "net/addresses.h"
+#include "net/conntrack.h"
 #include "net/ipsec.h"
 #include "net/links.h"
 #include "net/route.h"
@@ -29,7 +30,7 @@ struct route {
 
 struct cached_route {
     struct address from;
-    struct address to; /* the start of its region */
+    struct address to; /* the start of its route class */
     uint32_t epoch;
     struct route route;
 };
@@ -50,7 +51,8 @@ struct topology_watch {
 struct topology {
     const struct instance *instance;
     struct programs *programs; /* NULL without eBPF: then there are no devices or hops */
-    bool dormant;              /* no device gets the forwarder until topology_wake() */
+    bool attaching;            /* devices get the forwarder, since topology_attach() */
+    struct conntrack *conntrack;
     struct mnl_socket *routing;
     struct mnl_socket *xfrm;
     struct topology_watch watches[TOPOLOGY_WATCHES];
@@ -64,10 +66,10 @@ struct topology {
     bool rules_stale;
     struct route_rules rules;
 
-    uint32_t epoch;          /* moves on whenever a way may have changed */
+    uint32_t epoch;          /* moves on whenever a route may have changed */
     uint32_t firewall_epoch; /* moves on when the nftables rules do */
     void (*changed)(void *context);
-    void (*firewall_changed)(void *context);
+
     void *context;
 
     struct route_classes route_classes;
@@ -76,9 +78,9 @@ struct topology {
     struct cached_route cache[ROUTE_CACHE_SIZE];
 };
 
-/* Fill in `instance`, `programs`, the two callbacks and `context` first. */
+/* Fill in `instance`, `programs`, `conntrack`, `changed` and `context` first. */
 int topology_open(struct topology *topology, struct event_base *base);
-void topology_wake(struct topology *topology);
+void topology_attach(struct topology *topology);
 void topology_close(struct topology *topology);
 
 const struct device *topology_device(const struct topology *topology, uint32_t ifindex);
@@ -93,7 +95,7 @@ struct route topology_route(struct topology *topology, const struct address *fro
                             const struct address *to);
 /* To the remote end, for the tuple's protocol. */
 struct route topology_route_to(struct topology *topology, const struct tuple *to);
-/* The largest MSS that fits the ways to both ends of a flow, or 0 if one has none. */
+/* The largest MSS that fits the routes to both ends of a flow, or 0 if one has none. */
 uint16_t topology_mss(struct topology *topology, const struct tuple *client,
                       const struct tuple *back);
 /* The hop that hands a packet back to the device that it arrived on, or 0. */

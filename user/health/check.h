@@ -1,12 +1,21 @@
-/*
- * Active checks. `Check tcp` never finishes its handshake. Any other on the backend's own port is a
- * connection like a client's, and needs a slot; while it has none, such a handshake stands in.
- */
+/* What each kind of check, and an agent's poll, sends and takes for an answer. */
 #pragma once
 
-#include "core/model.h"
+#include "config/config.h"
+#include "health/monitor.h"
 
-/* Starts or stops the backend's checks, as its settings and standing say. */
-void check_configure(struct backend *backend);
-/* One of its slots is free, and no waiter has had it yet. May be NULL. */
-void check_offer_slot(struct backend *backend);
+bool check_uses_own_port(const struct backend_config *config);
+/* A hash of what the check asks, and where. Never 0. */
+uint32_t check_method(const struct backend_config *config);
+
+/* These start an exchange: the configured check, a bare handshake, and the agent's poll. */
+void check_start(struct monitor *monitor, struct monitor_target target,
+                 const struct backend_config *config);
+void check_start_handshake(struct monitor *monitor, struct monitor_target target,
+                           const struct backend_config *config);
+void check_start_agent(struct monitor *monitor, struct monitor_target target,
+                       const struct backend_config *config);
+
+/* After MONITOR_ANSWERED: NULL if the check has passed, or else why not, perhaps in `text`. */
+const char *check_fault(const struct monitor *monitor, const struct backend_config *config,
+                        char text[HEALTH_DETAIL_SIZE]);

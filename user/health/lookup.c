@@ -1,24 +1,27 @@
 #include "health/lookup.h"
 
 #include <netdb.h>
+#include <stdlib.h>
+#include <string.h>
 #include <sys/param.h>
+#include <utlist.h>
 
 #include "base/memory.h"
-#include "core/backend.h"
-#include "core/backend_set.h"
-#include "core/capacity.h"
 
 #define POLL_MS_MOST 100
-#define FIRST_RETRY_MS 1000
+#define RETRY_MS 1000
 
 struct lookup {
-    struct backend *backend;
+    struct loop *loop;
+    const struct backend_config *config;
+    lookup_handler *on_answer;
+    void *owner;
     struct timer timer;
     struct gaicb query;
     struct addrinfo hints;
     uint32_t poll;
     bool asking;
-    bool failing;
+
     struct lookup *next;
 };
 
@@ -48,9 +51,7 @@ static void reap_orphans(void)
 
 static void due_in(struct lookup *lookup, uint32_t delay)
 {
-    struct conductor *conductor = lookup->backend->service->conductor;
-
-    timer_set(&conductor->loop, &lookup->timer, conductor->loop.now + delay);
+    timer_set(lookup->loop, &lookup->timer, lookup->loop->now + delay);
 }
 
 static void ask(struct lookup *lookup, int family)
@@ -58,11 +59,10 @@ static void ask(struct lookup *lookup, int family)
     struct gaicb *queries[] = {&lookup->query};
 
     lookup->hints = (struct addrinfo){.ai_family = family, .ai_socktype = SOCK_STREAM};
-    lookup->query =
-        (struct gaicb){.ar_name = lookup->backend->config.host, .ar_request = &lookup->hints};
+    lookup->query = (struct gaicb){.ar_name = lookup->config->host, .ar_request = &lookup->hints};
     lookup->asking = getaddrinfo_a(GAI_NOWAIT, queries, 1, NULL) == 0;
     lookup->poll = 1;
-    due_in(lookup, lookup->asking ? lookup->poll : FIRST_RETRY_MS);
+    due_in(lookup, lookup->asking ? lookup->poll : RETRY_MS);
 }
 
 static int compare_addresses(const void *a, const void *b)
@@ -70,7 +70,6 @@ static int compare_addresses(const void *a, const void *b)
     return memcmp(a, b, sizeof(struct address));
 }
 
-/* Sorted, so that a server that rotates its records changes nothing. */
 static struct host_answer read_answer(const struct addrinfo *list)
 {
     struct host_answer answer = {};
@@ -97,58 +96,24 @@ static struct host_answer read_answer(const struct addrinfo *list)
     return answer;
 }
 
-static void take_answer(struct backend *backend, struct host_answer answer)
-{
-    struct host_answer *known = &backend->answer;
-
-    if (answer.count == known->count &&
-        memcmp(answer.addresses, known->addresses, answer.count * sizeof(struct address)) == 0) {
-        free(answer.addresses);
-        return;
-    }
-    answer.changes = known->changes + 1;
-    free(known->addresses);
-    *known = answer;
-    backend_announce(backend, "%s is %s%s", backend->config.host,
-                     address_text(&answer.addresses[0]).text,
-                     answer.count > 1 ? " and others" : "");
-    /* A removed service has no configuration left to match against. */
-    if (backend->service->admin_state != ADMIN_REMOVED)
-        roster_configure(backend->service, NULL);
-}
-
 static void on_answered(struct lookup *lookup, int result)
 {
-    struct backend *backend = lookup->backend;
-    struct host_answer answer = read_answer(lookup->query.ar_result);
-    uint32_t interval = backend->config.resolve_interval;
+    struct addrinfo *found = lookup->query.ar_result;
 
-    if (lookup->query.ar_result)
-        freeaddrinfo(lookup->query.ar_result);
     lookup->query.ar_result = NULL;
     lookup->asking = false;
-    if (backend->config.resolve_family == RESOLVE_AUTO && lookup->hints.ai_family == AF_INET &&
+    if (lookup->config->resolve_family == RESOLVE_AUTO && lookup->hints.ai_family == AF_INET &&
         (result == EAI_NONAME || result == EAI_NODATA || result == EAI_ADDRFAMILY)) {
-        free(answer.addresses);
         ask(lookup, AF_INET6);
         return;
     }
-    snprintf(backend->fitness.detail, sizeof(backend->fitness.detail), "%s",
-             answer.count ? ""
-             : result     ? gai_strerror(result)
-                          : "no usable address");
-    if (!answer.count && !lookup->failing)
-        backend_announce(backend, "cannot resolve %s%s: %s", backend->config.host,
-                         backend->answer.count ? ", which keeps its addresses" : "",
-                         backend->fitness.detail);
-    lookup->failing = !answer.count;
-    due_in(lookup,
-           answer.count || backend->answer.count ? interval : MIN(interval, FIRST_RETRY_MS));
-    if (answer.count)
-        take_answer(backend, answer);
-    else
-        free(answer.addresses);
-    capacity_publish(backend);
+
+    struct host_answer answer = read_answer(found);
+    const char *fault = result ? gai_strerror(result) : "no usable address";
+
+    if (found)
+        freeaddrinfo(found);
+    due_in(lookup, lookup->on_answer(lookup->owner, answer, answer.count ? NULL : fault));
 }
 
 static void on_timer(struct timer *timer)
@@ -161,7 +126,7 @@ static void on_timer(struct timer *timer)
 
     if (!lookup->asking) {
         reap_orphans();
-        ask(lookup, families[lookup->backend->config.resolve_family]);
+        ask(lookup, families[lookup->config->resolve_family]);
         return;
     }
 
@@ -174,26 +139,29 @@ static void on_timer(struct timer *timer)
         on_answered(lookup, result);
 }
 
-void lookup_configure(struct backend *backend)
+struct lookup *lookup_new(struct loop *loop, const struct backend_config *config,
+                          lookup_handler *on_answer, void *owner)
 {
-    struct conductor *conductor = backend->service->conductor;
-    struct lookup *lookup = backend->lookup;
-    bool wanted = backend_is_host_name(backend) && backend->admin_state != ADMIN_REMOVED;
+    struct lookup *lookup = must_calloc(1, sizeof(*lookup));
 
-    if (wanted && !lookup) {
-        lookup = backend->lookup = must_calloc(1, sizeof(*lookup));
-        lookup->backend = backend;
-        lookup->timer.fire = on_timer;
-        due_in(lookup, 0);
-    } else if (wanted) {
-        if (lookup->timer.node.key > conductor->loop.now + backend->config.resolve_interval)
-            due_in(lookup, backend->config.resolve_interval);
-    } else if (lookup) {
-        timer_set(&conductor->loop, &lookup->timer, NEVER);
-        backend->lookup = NULL;
-        if (lookup->asking)
-            LL_PREPEND(orphans, lookup);
-        else
-            free_lookup(lookup);
-    }
+    *lookup = (struct lookup){loop, config, on_answer, owner, .timer.fire = on_timer};
+    due_in(lookup, 0);
+    return lookup;
+}
+
+void lookup_due_within(struct lookup *lookup, uint32_t interval)
+{
+    if (timer_is_set(&lookup->timer))
+        timer_set_sooner(lookup->loop, &lookup->timer, lookup->loop->now + interval);
+}
+
+void lookup_free(struct lookup *lookup)
+{
+    if (!lookup)
+        return;
+    timer_set(lookup->loop, &lookup->timer, NEVER);
+    if (lookup->asking)
+        LL_PREPEND(orphans, lookup);
+    else
+        free_lookup(lookup);
 }

@@ -2,10 +2,25 @@
 #pragma once
 
 #include <stddef.h>
-
-#include "core/view.h"
+#include <stdint.h>
 
 #define REPLY_MAX 512
+
+enum agent_mode {
+    AGENT_READY,
+    AGENT_DRAIN,
+    AGENT_MAINT,
+};
+
+/* What a backend's agent has said so far. */
+struct agent_advice {
+    uint32_t percent; /* of the configured weight */
+    uint32_t maxconn; /* 0: no limit of its own */
+    enum agent_mode mode;
+    bool down;
+};
+
+#define HEALTH_DETAIL_SIZE 64
 
 struct reply {
     char line[REPLY_MAX];
