@@ -51,7 +51,7 @@ export PENSTOCK_KERNELS ?= $(PENSTOCK_BUILD)/kernels
 export PENSTOCK_PREVIOUS ?= $(PENSTOCK_BUILD)/previous
 
 .PHONY: all clean test-programs fuzz-programs sanitized fuzzers demo demo-fleet bench test test-kernels soak \
-	bench-auto fuzz lint lint-format lint-tidy lint-shell lint-python format deps check-packages \
+	bench-auto fuzz lint lint-format lint-tidy lint-shell lint-python lint-layers format deps check-packages \
 	install uninstall deb test-install bench-scheduler previous test-fresh
 .DELETE_ON_ERROR:
 
@@ -199,7 +199,7 @@ fuzz:
 
 lint:
 	@tools/install-packages build lint
-	@$(REBUILD) --keep-going lint-format lint-tidy lint-shell lint-python
+	@$(REBUILD) --keep-going lint-format lint-tidy lint-shell lint-python lint-layers
 
 lint-format:
 	clang-format-$(LLVM) --dry-run --Werror $(C_FILES)
@@ -212,6 +212,9 @@ $(BUILD)/%.tidy: %.c $(BUILD)/%.o .clang-tidy
 	clang-tidy-$(LLVM) --quiet $< -- $(if $(filter %.bpf.c,$<),$(BPF_FLAGS),$(USER_FLAGS)) \
 		-fno-caret-diagnostics -Xclang -analyzer-config -Xclang max-nodes=75000
 	@touch $@
+
+lint-layers: $(CORE_OBJECTS) $(BUILD)/user/daemon/main.o
+	tools/check_layers.py $(BUILD)
 
 lint-shell:
 	shellcheck --external-sources --source-path=SCRIPTDIR $(SHELL_FILES)
