@@ -12,14 +12,13 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "bare_conductor.h"
 #include "core/backend_set.h"
-#include "core/conductor.h"
-#include "datapath/fallback.h"
 
 #define TICKETS 40
 #define STEPS 200000
 
-static struct conductor conductor;
+static struct conductor *conductor;
 static struct service *service;
 static struct backend *backend;
 static unsigned short seed[3] = {7, 8, 9};
@@ -87,24 +86,14 @@ static enum phase model_next(enum phase from, enum ticket_event event)
     }
 }
 
-static int set_up(void **)
+static int set_up(void **state)
 {
-    static struct config config = {.pools = {{10, UNLIMITED, 10}, {10, 1000, 10}}};
-    struct service_config settings = config_default_service();
+    int error = bare_conductor_open(state);
 
-    assert_int_equal(conductor_open(&conductor, &config), 0);
-    fallback_open(&conductor.datapath.programs);
-    conductor.services.places = &conductor.datapath.programs.conductor->places;
-    service = service_new(&conductor.services, 0, "model", &settings);
+    conductor = *state;
+    service = conductor->services.list;
     backend = backend_set_find(service, (struct backend_key){.tag = 1});
-    return 0;
-}
-
-static int tear_down(void **)
-{
-    conductor_release_connections(&conductor);
-    conductor_close(&conductor);
-    return 0;
+    return error;
 }
 
 static struct subject new_subject(void)
@@ -118,9 +107,9 @@ static struct subject new_subject(void)
 
     if (has_slot)
         known.sched = (struct sched_ticket){.director = &backend->sched, .state = TICKET_RUNNING};
-    places_add(&service->state->places, conductor.services.places, count_step(1, 0));
+    places_add(&service->state->places, conductor->services.places, count_step(1, 0));
 
-    struct ticket *ticket = ticket_restore(&conductor.tickets, &known, &(struct tuple){});
+    struct ticket *ticket = ticket_restore(&conductor->tickets, &known, &(struct tuple){});
 
     ticket_begin_handshake(ticket);
     return (struct subject){ticket, PHASE_NEW, true, has_slot};
@@ -135,7 +124,7 @@ static void apply(struct subject *subject, enum ticket_event event)
     if (next == PHASE_LINGERING) {
         ticket->has_idle_socket = true;
         ticket->idle_socket = dup(STDOUT_FILENO);
-        tickets_count_socket(&conductor.tickets, +1);
+        tickets_count_socket(&conductor->tickets, +1);
     }
     if (next == PHASE_LINGERING || next == PHASE_FREE) {
         ticket_finish(ticket);
@@ -149,9 +138,9 @@ static void apply(struct subject *subject, enum ticket_event event)
 /* So much later that those who linger are due. */
 static void end_turn(void)
 {
-    conductor.loop.now += TCP_LINGER_MS;
-    timers_run(&conductor.loop, TICKETS);
-    assert_true(tickets_reap(&conductor.tickets));
+    conductor->loop.now += TCP_LINGER_MS;
+    timers_run(&conductor->loop, TICKETS);
+    assert_true(tickets_reap(&conductor->tickets));
     for (struct subject *each = subjects; each < subjects + TICKETS; each++) {
         if (each->phase < PHASE_LINGERING)
             continue;
@@ -173,7 +162,7 @@ static void compare(void)
             continue;
         assert_int_equal(each->ticket->phase, each->phase);
         assert_int_equal(timer_is_set(&each->ticket->timer), each->phase == PHASE_BROKEN);
-        assert_ptr_equal(ticket_in_handshake(&conductor.tickets, &each->ticket->client),
+        assert_ptr_equal(ticket_in_handshake(&conductor->tickets, &each->ticket->client),
                          each->phase == PHASE_HANDSHAKE ? each->ticket : NULL);
         in[each->phase]++;
         places += each->has_place;
@@ -189,9 +178,9 @@ static void compare(void)
     assert_int_equal(service->session_count,
                      in[PHASE_UDP_WAITING] + in[PHASE_UDP_FORWARDED] + in[PHASE_UDP_RELAYING]);
     assert_int_equal(service->arriving, unseen);
-    assert_int_equal(conductor.tickets.confirming, in[PHASE_CONFIRMING]);
-    assert_int_equal(conductor.loop.descriptors_used, in[PHASE_LINGERING]);
-    assert_int_equal(conductor.services.places->count.open, places);
+    assert_int_equal(conductor->tickets.confirming, in[PHASE_CONFIRMING]);
+    assert_int_equal(conductor->loop.descriptors_used, in[PHASE_LINGERING]);
+    assert_int_equal(conductor->services.places->count.open, places);
     assert_int_equal(backend->sched.running, slots);
 }
 
@@ -208,7 +197,10 @@ static enum ticket_event random_event(enum phase phase)
 static void an_illegal_step_costs_only_its_own_ticket(void **)
 {
     phase_is_strict = false;
-    assert_non_null(freopen("/dev/null", "w", stderr));
+    /* Each illegal step logs a line. */
+    FILE *log = stderr;
+
+    stderr = fopen("/dev/null", "w");
     for (int step = 0; step < STEPS; step++) {
         struct subject *subject = &subjects[nrand48(seed) % TICKETS];
 
@@ -228,11 +220,13 @@ static void an_illegal_step_costs_only_its_own_ticket(void **)
     for (struct subject *each = subjects; each < subjects + TICKETS; each++)
         if (each->ticket)
             ticket_break(each->ticket, "the end of the test");
-    conductor.loop.now += TCP_LINGER_MS;
-    timers_run(&conductor.loop, TICKETS);
-    tickets_reap(&conductor.tickets);
-    assert_int_equal(conductor.tickets.allocated, 0);
-    assert_int_equal(conductor.services.places->count.open + backend->sched.running, 0);
+    conductor->loop.now += TCP_LINGER_MS;
+    timers_run(&conductor->loop, TICKETS);
+    tickets_reap(&conductor->tickets);
+    fclose(stderr);
+    stderr = log;
+    assert_int_equal(conductor->tickets.allocated, 0);
+    assert_int_equal(conductor->services.places->count.open + backend->sched.running, 0);
 }
 
 static void a_strict_build_aborts_instead(void **)
@@ -255,5 +249,5 @@ int main(void)
     const struct CMUnitTest tests[] = {cmocka_unit_test(a_strict_build_aborts_instead),
                                        cmocka_unit_test(an_illegal_step_costs_only_its_own_ticket)};
 
-    return cmocka_run_group_tests(tests, set_up, tear_down);
+    return cmocka_run_group_tests(tests, set_up, bare_conductor_close);
 }

@@ -4,7 +4,6 @@
 
 #include "core/closing.h"
 #include "core/confirm.h"
-#include "core/hold.h"
 #include "datapath/inject.h"
 
 /* A backend that sends this often is streaming, and only a failed write will stop it. */

@@ -11,7 +11,7 @@ uint32_t backend_tag(const char *name)
     unsigned hash;
 
     HASH_FNV(name, strlen(name), hash);
-    return hash ? hash : 1;
+    return hash ?: 1;
 }
 
 struct backend_name backend_name(const struct backend *backend)

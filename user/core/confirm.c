@@ -3,7 +3,6 @@
 #include <sys/param.h>
 
 #include "core/closing.h"
-#include "core/hold.h"
 #include "core/slab.h"
 #include "datapath/datapath.h"
 
@@ -65,7 +64,7 @@ void confirm_on_timer(struct ticket *ticket)
     struct closing *closing = ticket->closing;
     struct route route = topology_route_to(&ticket->service->datapath->topology, &closing->back);
 
-    closing->hop = route.hop ? route.hop : closing->hop;
+    closing->hop = route.hop ?: closing->hop;
     closing->repeats = MIN(closing->repeats + 1, DOUBLINGS_MAX);
     closing->answers = 0;
     reset_and_probe(ticket);

@@ -19,15 +19,14 @@
 /* Resets the connection of a broken ticket, in whatever state that is. */
 static void discard(struct ticket *ticket)
 {
-    struct injector *injector = &ticket->service->datapath->injector;
+
     struct flow flow;
 
     if (ticket->pool && flow_recall(ticket_flow(ticket), &flow) == 0) {
         ticket->owns_place = ticket->owns_flow = true;
     } else if (ticket->pool && flow_abort(ticket_flow(ticket), &flow) == 0 &&
                ticket->client.protocol == IPPROTO_TCP) {
-        inject_reset(injector, &ticket->client, &flow, false);
-        inject_reset(injector, &ticket->client, &flow, true);
+        inject_resets(&ticket->service->datapath->injector, &ticket->client, &flow);
     }
     ticket_end(ticket, ENDING_KILLED);
 }

@@ -60,7 +60,7 @@ static void keep_target(struct own_share *own, const char *service, const char *
     if (own->target && (!backend || (slash && strcmp(slash + 1, backend) == 0)))
         return;
     free(own->target);
-    own->target = must_format("%s%s%s", service, backend ? "/" : "", backend ? backend : "");
+    own->target = must_format("%s%s%s", service, backend ? "/" : "", backend ?: "");
 }
 
 /* Returns whether the cap has changed. */

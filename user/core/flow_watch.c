@@ -156,8 +156,7 @@ void flow_watch_on_end(struct ticket *ticket, const struct flow *flow)
     if (flow && ticket->ending == ENDING_REFUSED) {
         ticket->refusal = REFUSAL_CLIENT_FULL;
         service_count_refusal(service, REFUSAL_CLIENT_FULL);
-        inject_reset(&service->datapath->injector, &ticket->client, flow, false);
-        inject_reset(&service->datapath->injector, &ticket->client, flow, true);
+        inject_resets(&service->datapath->injector, &ticket->client, flow);
     }
     ticket_disconnect(ticket, flow);
     if (flow && flow_was_cut_short(flow)) {

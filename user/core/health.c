@@ -48,7 +48,7 @@ void health_changed(struct backend *backend)
 
 static void note_fault(struct backend *backend, const char *fault)
 {
-    snprintf(backend->health.detail, sizeof(backend->health.detail), "%s", fault ? fault : "");
+    snprintf(backend->health.detail, sizeof(backend->health.detail), "%s", fault ?: "");
 }
 
 static void set_down(struct backend *backend, bool down)
@@ -154,8 +154,7 @@ void health_connect_failed(struct backend *backend, const char *cause)
         backend->failure_logged = true;
         backend->quiet_until = backend->service->loop->now + LOG_QUIET_MS;
         announce(backend->service->events, "health", backend_name(backend).text, "failing: %s %s",
-                 config->socket_path ? config->socket_path : endpoint_text(&config->endpoint).text,
-                 cause);
+                 config->socket_path ?: endpoint_text(&config->endpoint).text, cause);
     }
     capacity_note_end(backend, 0, false);
     count_failed_connect(backend, cause);

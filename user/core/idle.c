@@ -7,11 +7,6 @@
 #define POLL_MS_LEAST 20
 #define POLL_MS_MOST 5000
 
-static double share_of(uint64_t used, uint64_t limit)
-{
-    return used >= limit ? 1 : (double)used / (double)limit;
-}
-
 /* Cutting a connection that awaits an answer would free nothing at the backend. */
 static uint64_t timeout_of(const struct service *service, bool awaits_answer)
 {

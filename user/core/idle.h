@@ -6,6 +6,12 @@
 /* The forwarder's clock moves in jiffies, and a timeout must never be early. */
 #define CLOCK_SLACK_MS 12
 
+/* How full a limit is, from 0 to 1. */
+static inline double share_of(uint64_t used, uint64_t limit)
+{
+    return used >= limit ? 1 : (double)used / (double)limit;
+}
+
 /* Ends the connection if it has been idle too long. Else sets its timer, to `latest` at most. */
 void idle_judge(struct ticket *ticket, uint64_t idle, uint64_t latest);
 /* The same, but the timeout does not shrink while the client awaits an answer. */

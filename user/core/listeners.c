@@ -38,7 +38,7 @@ struct listener *listeners_find(const struct listeners *listeners, const struct 
     struct listener *listener = bound_to(listeners, local);
     struct endpoint wildcard = wildcard_of(local);
 
-    return listener ? listener : bound_to(listeners, &wildcard);
+    return listener ?: bound_to(listeners, &wildcard);
 }
 
 struct listener *listeners_find_for(const struct listeners *listeners, const struct tuple *client)

@@ -24,7 +24,7 @@ struct handshake {
     struct port_history history; /* of the port being tried */
     struct endpoint destination; /* from its PROXY header */
     enum relay_reason relay_reason;
-    int test_socket; /* see connect_test_blames_lane() */
+    int test_socket; /* tries the backend through the host's own stack */
     bool has_test_socket;
     uint8_t resends;
     uint8_t bounces;

@@ -32,7 +32,7 @@ static void count_in_budget(const struct ticket *ticket, bool lost)
     uint64_t now = ticket_now(ticket);
     uint32_t most = MAX(backend->sched.running / SAMPLE_EVERY, CREDIT_LEAST);
 
-    budget->window_start = budget->window_start ? budget->window_start : now;
+    budget->window_start = budget->window_start ?: now;
     budget->lost += lost;
     budget->answered += !lost;
     if (!lost)
@@ -84,11 +84,6 @@ bool answers_are_overdue(const struct ticket *ticket, const struct session_activ
 {
     return is_skipped(ticket, activity) && activity_silence(activity, ticket_now(ticket)) >=
                                                answers_time_limit(ticket_target(ticket));
-}
-
-static double share_of(uint32_t used, uint32_t limit)
-{
-    return used >= limit ? 1 : (double)used / limit;
 }
 
 static double share_of_places(const struct places *places)

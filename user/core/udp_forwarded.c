@@ -6,7 +6,7 @@
 #include "core/kernel_lane.h"
 #include "core/udp_running.h"
 #include "datapath/datapath.h"
-#include "datapath/inject_udp.h"
+#include "datapath/inject.h"
 
 /* A datagram that the firewall or a full socket has dropped would be waited for forever. */
 #define QUIET_TRIES_MAX 20
@@ -241,7 +241,7 @@ void forwarded_on_oversize(struct datapath *datapath, const struct report *repor
     const unsigned char *bytes = (const unsigned char *)(report + 1);
     struct ip_traits traits = {oversize->ip_first_word, oversize->ttl};
     struct route route = topology_route_to(&datapath->topology, &report->tuple);
-    size_t step = oversize->segment_size ? oversize->segment_size : oversize->size;
+    size_t step = oversize->segment_size ?: oversize->size;
 
     if (!route.hop)
         return;

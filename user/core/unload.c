@@ -19,8 +19,7 @@ static void reset_both_ends(void *context, const void *client, const void *value
 
     if (!flow_is_live(flow->state))
         return;
-    inject_reset(injector, client, flow, true);
-    inject_reset(injector, client, flow, false);
+    inject_resets(injector, client, flow);
     if (injector->count > INJECT_BATCH / 2) {
         injector_flush(injector);
         /* Lets ksoftirqd empty the loopback device's queue, which would otherwise overflow. */

@@ -262,18 +262,17 @@ int adopt(struct conductor *conductor, const struct config *config)
 
     int error = map_walk(programs->map.closing, collect_slot, &adoption);
 
-    error = error ? error : map_walk(programs->map.flows, visit_flow, &adoption);
-    error = error ? error : map_walk(programs->map.sessions, visit_flow, &adoption);
+    error = error ?: map_walk(programs->map.flows, visit_flow, &adoption);
+    error = error ?: map_walk(programs->map.sessions, visit_flow, &adoption);
     programs_run_queued(programs);
     /* Before the slots: a held session's ticket has no port, and must not pass for its owner. */
-    error =
-        error ? error : map_walk(programs->map.session_returns, visit_session_return, conductor);
+    error = error ?: map_walk(programs->map.session_returns, visit_session_return, conductor);
     for (size_t i = 0; i < adoption.slot_count; i++)
         adopt_slot(conductor, &adoption.slots[i]);
     free(adoption.slots);
-    error = error ? error : map_walk(programs->map.returns, visit_return_path, conductor);
-    error = error ? error : map_walk(programs->map.clients, visit_client, conductor);
-    error = error ? error : map_walk(programs->map.listeners, visit_listener, conductor);
+    error = error ?: map_walk(programs->map.returns, visit_return_path, conductor);
+    error = error ?: map_walk(programs->map.clients, visit_client, conductor);
+    error = error ?: map_walk(programs->map.listeners, visit_listener, conductor);
     if (error)
         return log_failure(error, "cannot read the pinned connections");
     /* No flow is left that could still pass its place to the forwarder. */

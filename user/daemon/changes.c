@@ -235,7 +235,7 @@ static char *try_reload(struct control_thread *control, struct change *change)
     fault = reconfigure_plan_access(control->conductor, config->services, config->service_count,
                                     &access);
     change->steps.access = &access;
-    fault = fault ? fault : mailbox_call(&control->mailbox, reload_job, change);
+    fault = fault ?: mailbox_call(&control->mailbox, reload_job, change);
     change->steps.access = NULL;
     access_plan_close(&access);
     systemd_notify("READY=1");

@@ -10,7 +10,6 @@
 #include "base/memory.h"
 #include "base/systemd.h"
 #include "base/thread.h"
-#include "daemon/fleet_commands.h"
 #include "daemon/successor.h"
 #include "daemon/takeover.h"
 
@@ -87,7 +86,7 @@ static void on_hello(evutil_socket_t fd, short, void *context)
 
     close(fd);
     announce(&control->conductor->events, "takeover", "",
-             "the takeover failed, and this daemon carries on: %s", fault ? fault : objection);
+             "the takeover failed, and this daemon carries on: %s", fault ?: objection);
 }
 
 static void on_successor(evutil_socket_t fd, short, void *context)

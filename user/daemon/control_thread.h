@@ -42,15 +42,18 @@ struct control_thread {
 /* `signals` is a signalfd for SIGHUP and SIGUSR2. */
 void control_thread_init(struct control_thread *control, struct conductor *conductor,
                          const struct command_line *command_line, char **argv, int signals);
-/* Does all that can fail, and logs a failure. Nobody is answered before remote_start(). */
+/* Does all that can fail, and logs a failure. Nobody is answered before control_thread_start(). */
 int control_thread_open(struct control_thread *control, struct handover_sockets inherited);
 void control_thread_start(struct control_thread *control);
 void control_thread_stop(struct control_thread *control);
 /* Logs the last events, and frees the configuration. */
 void control_thread_close(struct control_thread *control);
 
-/* In changes.c and queries.c. */
+/* In changes.c, queries.c and fleet_commands.c. */
 void changes_fill_ops(struct control_ops *ops);
 void queries_fill_ops(struct control_ops *ops);
 /* Call it after a start and after a reload. */
 void queries_prepare_views(struct control_thread *control);
+void fleet_commands_fill_ops(struct control_ops *ops);
+/* Sets `control->fleet` if the configuration has `Fleet`. Returns NULL, or a message to free. */
+char *fleet_commands_open(struct control_thread *control, bool takes_over);

@@ -17,7 +17,6 @@
 #include "core/unload.h"
 #include "daemon/adopt.h"
 #include "daemon/control_thread.h"
-#include "daemon/fleet_commands.h"
 #include "daemon/last_good.h"
 #include "daemon/main_loop.h"
 #include "daemon/reconfigure.h"
@@ -58,17 +57,6 @@ static int report(char *fault)
     return -EINVAL;
 }
 
-static int open_signals(int first, int second)
-{
-    sigset_t signals;
-
-    sigemptyset(&signals);
-    sigaddset(&signals, first);
-    sigaddset(&signals, second);
-    pthread_sigmask(SIG_BLOCK, &signals, NULL);
-    return signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK);
-}
-
 /* A stop of the unit signals only its main process, so a successor has to give up by itself. */
 static int try_to_lock(const struct instance *instance, bool started_by_daemon)
 {
@@ -79,7 +67,7 @@ static int try_to_lock(const struct instance *instance, bool started_by_daemon)
 
     if (!error)
         instance_remove_file(instance, "lock");
-    return error ? error : -ECANCELED;
+    return error ?: -ECANCELED;
 }
 
 /* Returns a socket to the daemon that is to be replaced, or NO_PREDECESSOR with the lock held. */
@@ -119,7 +107,7 @@ static int find_predecessor(const struct instance *instance,
         log_line("the unit has stopped, so there is nothing to take over");
     else if (error)
         log_failure(error, "cannot use %s", instance->run_directory);
-    return error ? error : NO_PREDECESSOR;
+    return error ?: NO_PREDECESSOR;
 }
 
 static int prepare(struct daemon *daemon, struct handover_sockets inherited)
@@ -133,8 +121,8 @@ static int prepare(struct daemon *daemon, struct handover_sockets inherited)
 
     int error = report(daemon->first.listeners.fault);
 
-    error = error ? error : control_thread_open(control, inherited);
-    error = error ? error : report(fleet_commands_open(control, inherited.lock >= 0));
+    error = error ?: control_thread_open(control, inherited);
+    error = error ?: report(fleet_commands_open(control, inherited.lock >= 0));
     return error ? error
                  : datapath_watch_network(&daemon->conductor.datapath, sweep_on_network_change,
                                           &daemon->conductor.sweep);
@@ -152,7 +140,7 @@ static int prepare_to_serve(struct daemon *daemon)
         access_plan_close(&daemon->access);
         return error;
     }
-    daemon->stop_signals = open_signals(SIGTERM, SIGINT);
+    daemon->stop_signals = signals_open(SIGTERM, SIGINT);
     if (daemon->stop_signals < 0)
         return log_failure(-errno, "cannot wait for signals");
     daemon->loop =
@@ -189,16 +177,16 @@ static int start_alone(struct daemon *daemon)
     if (!error)
         listeners_bind(&conductor->listeners, config, &control->overrides.drained,
                        &daemon->first.listeners, UNLIMITED_BUDGET);
-    error = error ? error : report(daemon->first.listeners.fault);
+    error = error ?: report(daemon->first.listeners.fault);
     if (!error && !config->auto_resume)
         error = start_clean(conductor->instance);
-    error = error ? error : conductor_load(conductor, config, false);
-    error = error ? error : prepare(daemon, (struct handover_sockets){-1, -1, -1, -1});
+    error = error ?: conductor_load(conductor, config, false);
+    error = error ?: prepare(daemon, (struct handover_sockets){-1, -1, -1, -1});
     if (error)
         return error;
     conductor_engage(conductor, config);
     error = adopt(conductor, config);
-    return error ? error : prepare_to_serve(daemon);
+    return error ?: prepare_to_serve(daemon);
 }
 
 static int receive_state(struct daemon *daemon, int predecessor, struct handover_sockets *sockets)
@@ -224,14 +212,14 @@ static void take_over(struct daemon *daemon, int predecessor)
     struct handover_sockets sockets = {-1, -1, -1, -1};
     int error = conductor_open(&daemon->conductor, control->config);
 
-    error = error ? error : conductor_load(&daemon->conductor, control->config, true);
+    error = error ?: conductor_load(&daemon->conductor, control->config, true);
     if (!error)
         guards_preload(daemon->conductor.services.guards);
-    error = error ? error : receive_state(daemon, predecessor, &sockets);
+    error = error ?: receive_state(daemon, predecessor, &sockets);
     if (!error)
         overrides_restore(&control->overrides, control->config);
-    error = error ? error : prepare(daemon, sockets);
-    error = error ? error : prepare_to_serve(daemon);
+    error = error ?: prepare(daemon, sockets);
+    error = error ?: prepare_to_serve(daemon);
     if (!error && (error = takeover_commit(predecessor)))
         log_failure(error, "the running daemon did not let go");
     /* Cleaning up would end connections that are still the other daemon's. */
@@ -357,7 +345,7 @@ static int start_threads(void)
 {
     int error = log_writer_start();
 
-    error = error ? error : systemd_start();
+    error = error ?: systemd_start();
     return error ? log_failure(error, "cannot start a thread") : 0;
 }
 
@@ -367,7 +355,7 @@ int daemon_run(const struct instance *instance, const struct command_line *comma
     if (!command_line->config && !has_last_good(instance))
         return -EINVAL;
 
-    AUTO_CLOSE int operator_signals = open_signals(SIGHUP, SIGUSR2);
+    AUTO_CLOSE int operator_signals = signals_open(SIGHUP, SIGUSR2);
     int predecessor = find_predecessor(instance, command_line);
     int error = predecessor < 0 ? predecessor : start_threads();
 

@@ -1,10 +1,9 @@
-#include "daemon/fleet_commands.h"
-
+/* Joins fleet/ to the control thread, which runs it, and to the scheduler. */
 #include <unistd.h>
 
 #include "base/memory.h"
-#include "core/conductor.h"
 #include "core/fleet_shares.h"
+#include "daemon/control_thread.h"
 
 static char *exchange_job(struct conductor *conductor, void *member)
 {

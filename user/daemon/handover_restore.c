@@ -1,8 +1,8 @@
+#include "daemon/handover.h"
 
 #include "core/backend_set.h"
 #include "core/capacity.h"
-#include "core/udp_handover.h"
-#include "daemon/handover.h"
+#include "core/udp_relayed.h"
 #include "daemon/records.h"
 #include "relay/handover.h"
 
@@ -77,6 +77,36 @@ static void restore_handshake(struct handshake *to, struct handover *stream)
     HANDSHAKE_FIELDS(COPY_FIELD)
 }
 
+static void restore_session(struct ticket *ticket, struct handover *stream)
+{
+    unsigned char *data = ticket->service->all->sessions->inbox->data[0];
+    struct session_record record;
+    struct session_facts facts;
+
+    handover_get(stream, &record, sizeof(record));
+    handover_get(stream, &facts, sizeof(facts));
+    /* An older daemon keeps one time for both directions. */
+    if (!facts.sent_at) {
+        facts.sent_at = facts.traffic.active;
+        facts.heard_at = ticket->answer_noted ? facts.traffic.active : 0;
+    }
+    session_attach(ticket, facts);
+
+    int fd = handover_get_descriptor(stream, record.descriptor);
+
+    if (fd >= 0)
+        relayed_watch(ticket, fd);
+    for (uint32_t i = 0; i < record.held_count && !stream->damaged; i++) {
+        struct held_record about;
+
+        handover_get(stream, &about, sizeof(about));
+        about.size = MIN(about.size, DATAGRAM_MAX);
+        if (about.size)
+            handover_get(stream, data, about.size);
+        session_hold(ticket, (struct datagram){data, about.size, about.fragment_size});
+    }
+}
+
 /* Version 0.1.0 sends none for a hold, and no `since`. */
 static void restore_closing(struct ticket *to, const struct ticket_record *record,
                             struct handover *stream)
@@ -106,26 +136,18 @@ static enum phase phase_of(const struct ticket_record *record)
 static struct ticket known_from(const struct ticket_record *from, struct service *service,
                                 struct handover *stream)
 {
-    struct ticket known = {.service = service, .id = from->id};
+    struct ticket known = {.service = service};
     struct ticket *to = &known;
 
-    TICKET_FIELDS(COPY_FIELD)
+    TICKET_FIELDS(COPY_FIELD, RESTORE_FROM)
+    known.sched.level %= QUEUE_LEVELS;
+    known.sched.director = backend_at(service, from->director);
+    known.sched.sorter = backend_at(service, from->sorter);
     /* A connection frees its port once the backend has let go. A session's lingers with it. */
     known.owns_port = pool_kind_of(&from->client) == POOL_UDP ||
                       (from->phase != STORED_HOLDING && from->phase != STORED_LINGERING);
     if (from->has_idle_socket)
         known.idle_socket = handover_get_descriptor(stream, from->idle_descriptor);
-    if (service)
-        known.sched = (struct sched_ticket){.node.key = from->round,
-                                            .number = from->order,
-                                            .arrived = from->arrived,
-                                            .client = from->client_hash,
-                                            .level = from->level % QUEUE_LEVELS,
-                                            .has_share = from->has_share,
-                                            .director = backend_at(service, from->director),
-                                            .sorter = backend_at(service, from->sorter),
-                                            .state = from->sched_state,
-                                            .failures = from->failures};
     return known;
 }
 
@@ -170,7 +192,7 @@ static void restore_ticket(struct conductor *conductor, struct handover *stream)
         return;
     }
     if (record.has_session)
-        session_restore(ticket, stream);
+        restore_session(ticket, stream);
     if (record.has_handshake) {
         ticket_begin_handshake(ticket);
         restore_handshake(ticket->handshake, stream);

@@ -1,8 +1,7 @@
+#include "daemon/handover.h"
 
 #include "core/capacity.h"
 #include "core/half_closed.h"
-#include "core/udp_handover.h"
-#include "daemon/handover.h"
 #include "daemon/records.h"
 #include "health/monitor.h"
 #include "relay/handover.h"
@@ -72,36 +71,44 @@ static void save_handshake(const struct handshake *from, struct handover *stream
     handover_put(stream, &record, sizeof(record));
 }
 
+static void save_session(const struct session *session, struct handover *stream)
+{
+    struct session_record record = {
+        handover_put_descriptor(stream, session->event ? event_get_fd(session->event) : -1),
+        session->held_count};
+
+    handover_put(stream, &record, sizeof(record));
+    handover_put(stream, &session->facts, sizeof(session->facts));
+    for (const struct held *held = session->held; held; held = held->next) {
+        struct held_record about = {held->datagram.size, held->datagram.fragment_size};
+
+        handover_put(stream, &about, sizeof(about));
+        if (about.size)
+            handover_put(stream, held->data, about.size);
+    }
+}
+
 static void save_ticket(const struct ticket *from, struct handover *stream)
 {
 #define AS_STORED(phase, stored) [PHASE_##phase] = STORED_##stored,
     static const uint8_t stored[PHASE_COUNT] = {STORED_PHASES(AS_STORED)
                                                     STORED_UDP_PHASES(AS_STORED)};
     bool timed = timer_is_set(&from->timer) || from->phase == PHASE_LINGERING;
+    struct ticket_record record = {.timer = timed ? from->timer.node.key : NEVER,
 
-    struct ticket_record record = {.order = from->sched.number,
-                                   .round = from->sched.node.key,
-                                   .arrived = from->sched.arrived,
-                                   .client_hash = from->sched.client,
-                                   .level = from->sched.level,
-                                   .has_share = from->sched.has_share,
-                                   .timer = timed ? from->timer.node.key : NEVER,
-                                   .id = from->id,
                                    .service = from->service ? from->service->index : 0,
                                    .director = position_of(from->sched.director),
                                    .sorter = position_of(from->sched.sorter),
                                    .phase = stored[from->phase],
-                                   .sched_state = from->sched.state,
-                                   .failures = from->sched.failures,
+
                                    .has_handshake = from->handshake,
                                    .has_session = from->session,
                                    .has_closing = ticket_is(from, IS_CLOSING),
                                    .has_relay = from->relay};
     struct ticket_record *to = &record;
 
-    TICKET_FIELDS(COPY_FIELD)
+    TICKET_FIELDS(COPY_FIELD, SAVE_AS)
     stream->damaged |= record.phase == STORED_NONE;
-
     /* Its timer lists it again. */
     if (half_closed_is_listed(from))
         record.timer = clock_now();
@@ -111,7 +118,7 @@ static void save_ticket(const struct ticket *from, struct handover *stream)
         record.idle_descriptor = handover_put_descriptor(stream, from->idle_socket);
     handover_put(stream, &record, sizeof(record));
     if (record.has_session)
-        session_save(from->session, stream);
+        save_session(from->session, stream);
     if (record.has_handshake)
         save_handshake(from->handshake, stream);
     if (record.has_closing)
@@ -131,10 +138,10 @@ static void save_tickets(struct conductor *conductor, struct handover *stream)
     tickets_walk(&conductor->tickets,
                  (struct ticket_walk){.visit = save_unless_lingering, .context = stream});
     for (int kind = 0; kind < POOL_KINDS; kind++) {
-        const struct slab *pool = &conductor->tickets.slabs[kind];
-        const struct ticket *ticket = pool->oldest_lingering;
+        const struct slab *slab = &conductor->tickets.slabs[kind];
+        const struct ticket *ticket = slab->oldest_lingering;
 
-        for (uint32_t left = pool->lingering; left; left--, ticket = ticket->next)
+        for (uint32_t left = slab->lingering; left; left--, ticket = ticket->next)
             save_ticket(ticket, stream);
     }
 }

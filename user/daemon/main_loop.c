@@ -1,6 +1,7 @@
 #include "daemon/main_loop.h"
 
 #include <errno.h>
+#include <signal.h>
 #include <sys/signalfd.h>
 #include <unistd.h>
 
@@ -32,6 +33,17 @@ struct main_loop {
     uint64_t stop_deadline;
     const bool *busy; /* if set, it alone decides when the loop ends */
 };
+
+int signals_open(int first, int second)
+{
+    sigset_t signals;
+
+    sigemptyset(&signals);
+    sigaddset(&signals, first);
+    sigaddset(&signals, second);
+    pthread_sigmask(SIG_BLOCK, &signals, NULL);
+    return signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK);
+}
 
 static void on_tick(struct timer *timer)
 {

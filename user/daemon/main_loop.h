@@ -3,6 +3,9 @@
 
 #include "daemon/mailbox.h"
 
+/* Blocks the two signals, and returns a signalfd for them or -1. */
+int signals_open(int first, int second);
+
 /* Does all that can fail. Logs why and returns NULL if it does. */
 struct main_loop *main_loop_open(struct conductor *conductor, struct mailbox *mailbox,
                                  int stop_signals);

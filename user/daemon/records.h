@@ -134,12 +134,26 @@ struct ticket_record {
     uint8_t ending;
 };
 
+/* Fields that are stored as they are, and the name in the record where that differs. */
 /* clang-format off */
-#define TICKET_FIELDS(X) \
-    X(client) X(probed_at) X(generation) X(waited) X(hops) X(probes) \
-    X(heavy) X(owns_place) X(owns_flow) X(counts_for_client) X(answer_noted) X(has_idle_socket) \
-    X(ending)
+#define TICKET_FIELDS(SAME, AS) \
+    SAME(client) SAME(id) SAME(generation) SAME(probed_at) SAME(waited) SAME(hops) SAME(probes) \
+    SAME(heavy) SAME(owns_place) SAME(owns_flow) SAME(counts_for_client) SAME(answer_noted) \
+    SAME(has_idle_socket) SAME(ending) AS(sched.number, order) AS(sched.node.key, round) \
+    AS(sched.arrived, arrived) AS(sched.client, client_hash) AS(sched.level, level) \
+    AS(sched.has_share, has_share) AS(sched.state, sched_state) AS(sched.failures, failures)
 /* clang-format on */
+
+/* Followed by the facts, and for each held datagram by a `held_record` and its data. */
+struct session_record {
+    uint32_t descriptor;
+    uint32_t held_count;
+};
+
+struct held_record {
+    uint32_t size;
+    uint32_t fragment_size;
+};
 
 struct handshake_record {
     struct syn syn;
@@ -162,3 +176,5 @@ struct handshake_record {
 /* clang-format on */
 
 #define COPY_FIELD(field) to->field = from->field;
+#define SAVE_AS(field, stored) to->stored = from->field;
+#define RESTORE_FROM(field, stored) to->field = from->stored;

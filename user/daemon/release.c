@@ -96,21 +96,12 @@ static void on_review(evutil_socket_t fd, short what, void *context)
     }
 }
 
-/* In the epoll set that it has inherited, the parent's signalfd would never wake the child. */
-static int open_stop_signals(void)
-{
-    sigset_t signals;
-
-    sigemptyset(&signals);
-    sigaddset(&signals, SIGTERM);
-    return signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK);
-}
-
 static void watch(struct control_thread *control, struct main_loop *loop, int requests)
 {
     struct release release = {.control = control, .deadline = NEVER, .busy = true};
     struct event_base *base = control->conductor->loop.base;
-    AUTO_CLOSE int signals = open_stop_signals();
+    /* In the epoll set that it has inherited, the parent's signalfd would never wake the child. */
+    AUTO_CLOSE int signals = signals_open(SIGTERM, SIGTERM);
     struct event *events[] = {
         must_exist(event_new(base, -1, EV_PERSIST, on_review, &release)),
         must_exist(event_new(base, requests, EV_READ | EV_PERSIST, on_request, &release)),

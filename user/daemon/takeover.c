@@ -146,8 +146,8 @@ int takeover_yield(struct conductor *conductor, int socket, struct handover_sock
         error = handover_send(&stream, socket);
     }
     handover_close(&stream);
-    error = error ? error : await(socket, WORD_READY);
-    return error ? error : step_down(conductor, socket);
+    error = error ?: await(socket, WORD_READY);
+    return error ?: step_down(conductor, socket);
 }
 
 int takeover_connect(const struct instance *instance)

@@ -47,7 +47,7 @@ static int fill_set(const struct programs *programs, uint32_t set,
     enum access_verdict unlisted = allows_unlisted(config) ? ACCESS_ALLOW : ACCESS_DENY;
     int error = add_rule(programs, set, prefix_make((struct address){{}}, 0), unlisted);
 
-    error = error ? error : add_rule(programs, set, prefix_make(address_from_ipv4(0), 0), unlisted);
+    error = error ?: add_rule(programs, set, prefix_make(address_from_ipv4(0), 0), unlisted);
     for (size_t i = 0; !error && i < config->proxy_count; i++)
         error = add_rule(programs, set, config->proxies[i], ACCESS_AS_PROXY);
     for (size_t i = 0; !error && i < config->access_rule_count; i++)
@@ -107,7 +107,7 @@ int access_plan_open(struct access_plan *plan, struct programs *programs,
     for (size_t i = 0; i < count; i++) {
         int error = provide(plan, &services[i], &last_number, &plan->wanted[i]);
 
-        first_error = first_error ? first_error : error;
+        first_error = first_error ?: error;
     }
     return first_error;
 }

@@ -15,7 +15,7 @@ static uint32_t handle_of(const struct instance *instance)
     unsigned hash;
 
     HASH_FNV(instance->name, strlen(instance->name), hash);
-    return hash ? hash : 1;
+    return hash ?: 1;
 }
 
 int forwarder_attach(const struct instance *instance, uint32_t ifindex, int program_fd)

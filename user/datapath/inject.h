@@ -8,7 +8,7 @@
 #include <netinet/icmp6.h>
 #include <sys/socket.h>
 
-#include "datapath/programs.h"
+#include "datapath/topology.h"
 #include "net/wire.h"
 
 /*
@@ -58,6 +58,8 @@ void inject_probe(struct injector *injector, const struct tuple *client, const s
                   bool to_client);
 void inject_reset(struct injector *injector, const struct tuple *client, const struct flow *flow,
                   bool to_client);
+/* For both ends. */
+void inject_resets(struct injector *injector, const struct tuple *client, const struct flow *flow);
 
 /* Queues an ICMP error for each end of a flow, which lowers its segments to `mss`. */
 void inject_too_big(struct injector *injector, const struct tuple *client, const struct flow *flow,
@@ -65,3 +67,15 @@ void inject_too_big(struct injector *injector, const struct tuple *client, const
 
 /* False if the SYN has no timestamp. */
 bool syn_timestamp(const struct syn *syn, uint32_t *timestamp);
+
+/* Queues a datagram for the remote end of `to`, in fragments as the route demands, under the
+ * identification `id`. */
+void inject_datagram(struct injector *injector, struct route route, const struct tuple *to,
+                     struct ip_traits traits, uint32_t id, const void *data, size_t size);
+/* Sends on a part of a datagram, in smaller fragments if the route demands. */
+void inject_fragment(struct injector *injector, struct route route, const struct tuple *to,
+                     struct payload payload);
+/* An ICMP port unreachable about the client's datagram. */
+void inject_unreachable(struct injector *injector, uint16_t hop, const struct tuple *to);
+/* Sends, at once and through the OUTPUT chain, a datagram that its receiver's kernel discards. */
+void inject_nat_test(const struct tuple *to);

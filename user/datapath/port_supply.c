@@ -30,7 +30,7 @@ static int port_marks_in_use(const struct programs *programs, bool *ports)
 {
     int error = map_walk(programs->map.returns, note_port, ports);
 
-    return error ? error : map_walk(programs->map.session_returns, note_port, ports);
+    return error ?: map_walk(programs->map.session_returns, note_port, ports);
 }
 
 static void note_marks(const struct instance *other, bool *ports)

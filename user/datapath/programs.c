@@ -72,7 +72,7 @@ static int review_earlier_state(const struct instance *instance, struct table_si
 
     if (error || !needed) {
         error = pins_remove(instance);
-        error = error ? error : pins_prepare(instance);
+        error = error ?: pins_prepare(instance);
         return error ? load_failure(error, "replace the pinned state") : 0;
     }
     if (!here) {
@@ -225,7 +225,7 @@ int programs_load(struct programs *programs, const struct instance *instance,
     error = programs->skeleton ? load_on_pins(programs->skeleton, instance, sizes) : -errno;
     libbpf_set_print(NULL);
     fclose(library_messages);
-    error = error ? error : expose(programs);
+    error = error ?: expose(programs);
     if (!error)
         return 0;
     programs_close(programs);

@@ -31,7 +31,7 @@ static char *http_host(const struct backend_config *config)
     if (!check_uses_own_port(config))
         endpoint.port = htons((uint16_t)config->check_port);
     if (config->check_host || config->socket_path)
-        return must_format("%s", config->check_host ? config->check_host : "localhost");
+        return must_format("%s", config->check_host ?: "localhost");
     if (!config->host)
         return must_format("%s", endpoint_text(&endpoint).text);
     return ntohs(endpoint.port) == HTTP_PORT
