@@ -100,10 +100,11 @@ void dispatch_timer(struct timer *timer)
 {
     struct ticket *ticket = CONTAINER_OF(timer, struct ticket, timer);
     struct tickets *tickets = ticket->service->tickets;
+    uint32_t id = ticket->id;
 
     if (ticket_check(ticket))
         DISPATCH(timer, ticket);
-    ticket_pack(tickets, ticket->id);
+    ticket_pack(tickets, id);
 }
 
 void ticket_start(struct ticket *ticket)

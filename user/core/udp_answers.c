@@ -111,7 +111,7 @@ static double crowding(const struct ticket *ticket)
 }
 
 /* Until a request has run its full time in vain, the missing answers may all be slow ones. */
-static uint64_t patience_of(const struct ticket *ticket)
+static uint64_t wait_limit_of(const struct ticket *ticket)
 {
     const struct backend *backend = ticket_target(ticket);
     uint64_t timeout = ticket->service->config->session_timeout;
@@ -147,11 +147,11 @@ uint64_t answers_review(struct ticket *ticket, const struct session_activity *ac
     if (!is_skipped(ticket, activity))
         return next;
 
-    uint64_t patience = patience_of(ticket);
+    uint64_t wait_limit = wait_limit_of(ticket);
 
-    if (silence < patience)
-        return MIN(next, now + patience - silence);
-    if (patience == ticket->service->config->session_timeout)
+    if (silence < wait_limit)
+        return MIN(next, now + wait_limit - silence);
+    if (wait_limit == ticket->service->config->session_timeout)
         return NEVER;
     if (take_as_sample(ticket))
         return NEVER;

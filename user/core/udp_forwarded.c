@@ -44,22 +44,23 @@ static void send_to_backend(const struct ticket *ticket, struct datagram datagra
     struct ip_traits traits = {.ttl = DEFAULT_TTL};
 
     if (ticket->session)
-        traits = (struct ip_traits){ticket->session->facts.metadata.ip_first_word,
-                                    ticket->session->facts.metadata.ttl - 1};
+        traits = (struct ip_traits){ticket->session->state.metadata.ip_first_word,
+                                    ticket->session->state.metadata.ttl - 1};
     send_datagram(ticket->service->datapath, &back, traits, datagram);
 }
 
 static enum relay_reason launch(struct ticket *ticket)
 {
-    struct datagram_count held = {ticket->session->held_count, ticket->session->held_bytes,
-                                  flow_ticks(ticket_now(ticket))};
+    struct datagram_count buffered = {ticket->session->buffered_count,
+                                      ticket->session->buffered_bytes,
+                                      flow_ticks(ticket_now(ticket))};
     struct flow_plan plan;
     enum relay_reason reason = kernel_lane_plan(ticket, &plan);
 
     if (reason != NO_RELAY_REASON)
         return reason;
     plan.replies = MIN(ticket->service->config->replies, REPLIES_UNCOUNTED);
-    if (flow_open_session(ticket_flow(ticket), &plan, ticket->hops, held,
+    if (flow_open_session(ticket_flow(ticket), &plan, ticket->hops, buffered,
                           ticket->counts_for_client))
         return RELAY_REASON_TABLE_FULL;
     ticket->owns_place = ticket->owns_flow = ticket->counts_for_client = false;
@@ -68,7 +69,7 @@ static enum relay_reason launch(struct ticket *ticket)
 
 static enum relay_reason obstacle(struct ticket *ticket)
 {
-    const struct datagram_metadata *metadata = &ticket->session->facts.metadata;
+    const struct datagram_metadata *metadata = &ticket->session->state.metadata;
     enum relay_reason reason = metadata->relay_reason;
 
     if (ticket->service->config->lane == LANE_RELAY && reason != RELAY_REASON_NO_EBPF)
@@ -85,7 +86,7 @@ enum relay_reason forwarded_start(struct ticket *ticket)
     struct service *service = ticket->service;
     uint64_t now = service->loop->now;
     enum relay_reason reason = obstacle(ticket);
-    struct held *held;
+    struct buffered *buffered;
 
     if (reason != NO_RELAY_REASON)
         return reason;
@@ -96,9 +97,9 @@ enum relay_reason forwarded_start(struct ticket *ticket)
         ticket_drop_port(ticket, (struct port_history){});
         return reason;
     }
-    while ((held = session_next_held(ticket))) {
-        send_to_backend(ticket, held->datagram);
-        free(held);
+    while ((buffered = session_next_buffered(ticket))) {
+        send_to_backend(ticket, buffered->datagram);
+        free(buffered);
     }
     service->totals.served.kernel++;
     ticket_target(ticket)->served++;
@@ -111,7 +112,7 @@ enum relay_reason forwarded_start(struct ticket *ticket)
 bool forwarded_carry(struct ticket *ticket, struct datagram datagram)
 {
 
-    if (ticket->session && ticket->session->facts.overtaken) {
+    if (ticket->session && ticket->session->state.overtaken) {
         ticket->service->totals.datagrams_dropped++;
         return true;
     }
@@ -123,7 +124,7 @@ bool forwarded_carry(struct ticket *ticket, struct datagram datagram)
     }
     send_to_backend(ticket, datagram);
     if (ticket->session) {
-        ticket->session->facts.quiet_tries = 0;
+        ticket->session->state.quiet_tries = 0;
         ticket_set_timer(ticket, ticket_now(ticket));
     }
     return true;
@@ -134,22 +135,22 @@ bool forwarded_offload(struct ticket *ticket, bool in_any_case)
 
     datapath_flush(ticket->service->datapath);
     return flow_offload(ticket_flow(ticket),
-                        in_any_case ? UNLIMITED : ticket->session->facts.read) == 0;
+                        in_any_case ? UNLIMITED : ticket->session->state.read) == 0;
 }
 
 /* Returns whether the session needs the daemon no more. */
 static bool try_to_offload(struct ticket *ticket)
 {
-    struct session_facts *facts = &ticket->session->facts;
+    struct session_state *state = &ticket->session->state;
     bool behind = ticket->service->all->sessions->behind;
 
-    facts->offload_tries++;
-    facts->quiet_tries += !behind;
-    if (facts->overtaken)
-        return !behind || facts->offload_tries > 2 * OFFLOAD_TRIES_MAX;
-    if (facts->offload_tries < OFFLOAD_TRIES_MAX)
-        return forwarded_offload(ticket, facts->quiet_tries > QUIET_TRIES_MAX);
-    facts->overtaken = forwarded_offload(ticket, true);
+    state->offload_tries++;
+    state->quiet_tries += !behind;
+    if (state->overtaken)
+        return !behind || state->offload_tries > 2 * OFFLOAD_TRIES_MAX;
+    if (state->offload_tries < OFFLOAD_TRIES_MAX)
+        return forwarded_offload(ticket, state->quiet_tries > QUIET_TRIES_MAX);
+    state->overtaken = forwarded_offload(ticket, true);
     return false;
 }
 

@@ -12,13 +12,13 @@
 
 static struct session_activity activity_of(const struct ticket *ticket)
 {
-    const struct session_facts *facts = &ticket->session->facts;
+    const struct session_state *state = &ticket->session->state;
 
     return (struct session_activity){.started = ticket->sched.arrived + ticket->waited,
-                                     .sent_at = facts->sent_at,
-                                     .heard_at = facts->heard_at,
-                                     .client_spoke_last = facts->traffic.client_spoke_last,
-                                     .owed = facts->owed > 0};
+                                     .sent_at = state->sent_at,
+                                     .heard_at = state->heard_at,
+                                     .client_spoke_last = state->traffic.client_spoke_last,
+                                     .owed = state->owed > 0};
 }
 
 void relayed_end(struct ticket *ticket, enum ending ending)
@@ -33,13 +33,13 @@ void relayed_end(struct ticket *ticket, enum ending ending)
 
 static void note_replies(struct ticket *ticket, const struct inbox *inbox, int count)
 {
-    struct session_facts *facts = &ticket->session->facts;
+    struct session_state *state = &ticket->session->state;
 
     for (int i = 0; i < count; i++)
-        facts->traffic.from_backend += udp_datagram(inbox, i).size;
-    facts->traffic.active = facts->heard_at = ticket_now(ticket);
-    facts->traffic.client_spoke_last = false;
-    facts->owed -= count;
+        state->traffic.from_backend += udp_datagram(inbox, i).size;
+    state->traffic.active = state->heard_at = ticket_now(ticket);
+    state->traffic.client_spoke_last = false;
+    state->owed -= count;
 
     struct session_activity activity = activity_of(ticket);
 
@@ -51,9 +51,9 @@ static void on_readable(evutil_socket_t fd, short, void *context)
     struct ticket *ticket = context;
     struct inbox *inbox = ticket->service->all->sessions->inbox;
     const struct tuple client = ticket->client;
-    const struct session_facts *facts = &ticket->session->facts;
+    const struct session_state *state = &ticket->session->state;
     const struct listener *listener = listeners_find_for(ticket->service->all->listeners, &client);
-    uint32_t scope = facts->scope;
+    uint32_t scope = state->scope;
     int count = udp_receive(fd, inbox);
 
     loop_read_clock(ticket->service->loop);
@@ -63,7 +63,7 @@ static void on_readable(evutil_socket_t fd, short, void *context)
         return;
     note_replies(ticket, inbox, count);
     /* First, so that the client's next request finds the place free. */
-    if (facts->replies != UNLIMITED && facts->owed <= 0)
+    if (state->replies != UNLIMITED && state->owed <= 0)
         relayed_end(ticket, ENDING_FINISHED);
     udp_answer(listener->socket.fd, &client, scope, inbox, count);
 }
@@ -88,15 +88,15 @@ void relayed_close(struct ticket *ticket)
 /* False if the session has ended. A datagram that did not leave is owed no answer. */
 static bool send_on(struct ticket *ticket, struct datagram datagram)
 {
-    struct session_facts *facts = &ticket->session->facts;
+    struct session_state *state = &ticket->session->state;
     enum udp_sending result =
         udp_send(event_get_fd(ticket->session->event), datagram.data, datagram.size);
 
-    facts->traffic.from_client += datagram.size;
-    facts->traffic.active = facts->sent_at = ticket_now(ticket);
+    state->traffic.from_client += datagram.size;
+    state->traffic.active = state->sent_at = ticket_now(ticket);
     if (result == UDP_SENT) {
-        facts->traffic.client_spoke_last = true;
-        facts->owed += facts->replies == UNLIMITED ? 0 : facts->replies;
+        state->traffic.client_spoke_last = true;
+        state->owed += state->replies == UNLIMITED ? 0 : state->replies;
         return true;
     }
     ticket->service->totals.datagrams_dropped++;
@@ -138,21 +138,21 @@ void relayed_start(struct ticket *ticket, enum relay_reason why)
         return;
     }
     relayed_watch(ticket, fd);
-    session->facts.replies = service->config->replies;
-    session->facts.traffic.active = session->facts.sent_at = service->loop->now;
+    session->state.replies = service->config->replies;
+    session->state.traffic.active = session->state.sent_at = service->loop->now;
     service->totals.served.relay++;
     service->totals.relayed[why]++;
     ticket_target(ticket)->served++;
     ticket_step(ticket, EVENT_DIALED, service->loop->now);
-    while (session->held) {
-        AUTO_FREE struct held *held = session_next_held(ticket);
+    while (session->buffered) {
+        AUTO_FREE struct buffered *buffered = session_next_buffered(ticket);
 
-        if (!send_on(ticket, held->datagram))
+        if (!send_on(ticket, buffered->datagram))
             return;
     }
-    if (session->facts.replies == 0)
+    if (session->state.replies == 0)
         relayed_end(ticket, ENDING_FINISHED);
-    else if (!session->facts.traffic.client_spoke_last)
+    else if (!session->state.traffic.client_spoke_last)
         relayed_end(ticket, ENDING_CUT_OFF);
 }
 
@@ -166,5 +166,5 @@ void relayed_on_timer(struct ticket *ticket)
 
 struct relay_traffic relayed_traffic(const struct ticket *ticket, const struct flow *)
 {
-    return ticket->session->facts.traffic;
+    return ticket->session->state.traffic;
 }

@@ -15,9 +15,9 @@
 #define BRIEF_LINGER_MS 5000
 
 /* So long may a client send in vain to a backend that is out of use, and to one that is down. */
-#define OUT_PATIENCE_MS 10000
-#define DOWN_PATIENCE_MS 2000
-#define REVIEWS_PER_PATIENCE 4
+#define OUT_GRACE_MS 10000
+#define DOWN_GRACE_MS 2000
+#define REVIEWS_PER_GRACE 4
 #define REVIEW_LEAST_MS 20
 
 /* A backend that speaks only this early has shaken hands, and may never speak again. */
@@ -42,13 +42,12 @@ static bool is_out_of_use(const struct ticket *ticket)
            has_lost_its_listener(ticket);
 }
 
-static uint64_t patience_while_out(const struct ticket *ticket)
+static uint64_t grace_while_out(const struct ticket *ticket)
 {
     const struct backend *backend = ticket_target(ticket);
-    uint64_t patience = health_is_down(backend) ? DOWN_PATIENCE_MS : OUT_PATIENCE_MS;
+    uint64_t grace = health_is_down(backend) ? DOWN_GRACE_MS : OUT_GRACE_MS;
 
-    return MIN(MAX(patience, answers_time_limit(backend)),
-               ticket->service->config->session_timeout);
+    return MIN(MAX(grace, answers_time_limit(backend)), ticket->service->config->session_timeout);
 }
 
 /*
@@ -85,12 +84,12 @@ static uint64_t review_while_out(struct ticket *ticket, const struct session_act
 {
     uint64_t now = ticket_now(ticket);
     uint64_t since = unanswered_since(ticket, activity, activity->owed);
-    uint64_t patience = patience_while_out(ticket);
+    uint64_t grace = grace_while_out(ticket);
 
-    if (since && (activity->sent_at >= since + patience ||
+    if (since && (activity->sent_at >= since + grace ||
                   (activity->client_spoke_last && now >= deadline_after(ticket, since))))
         return 0;
-    return now + MAX(patience / REVIEWS_PER_PATIENCE, REVIEW_LEAST_MS);
+    return now + MAX(grace / REVIEWS_PER_GRACE, REVIEW_LEAST_MS);
 }
 
 /* Without `Replies`, whether the silence of the whole backend since then is a sign of trouble. */
@@ -187,7 +186,7 @@ static uint64_t leaving_hold_time(const struct ticket *ticket)
 
     if (!is_out_of_use(ticket))
         return ticket->service->config->session_timeout;
-    return limit ?: patience_while_out(ticket);
+    return limit ?: grace_while_out(ticket);
 }
 
 static bool must_end(struct ticket *ticket, enum ending ending)

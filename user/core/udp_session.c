@@ -16,12 +16,12 @@
 /* As Linux limits its own: a thousand a second, in bursts of fifty. */
 #define REFUSAL_BURST_MS 50
 
-void session_attach(struct ticket *ticket, struct session_facts facts)
+void session_attach(struct ticket *ticket, struct session_state state)
 {
     struct session *session = must_calloc(1, sizeof(*session));
 
     session->ticket = ticket;
-    session->facts = facts;
+    session->state = state;
     ticket->session = session;
     HASH_ADD_KEYPTR(hh, ticket->service->all->sessions->by_client, &ticket->client,
                     sizeof(ticket->client), session);
@@ -33,8 +33,8 @@ void session_detach(struct ticket *ticket)
 
     if (!session)
         return;
-    while (session->held)
-        free(session_next_held(ticket));
+    while (session->buffered)
+        free(session_next_buffered(ticket));
     if (session->event)
         relayed_close(ticket);
     else if (ticket->pool)
@@ -44,43 +44,45 @@ void session_detach(struct ticket *ticket)
     ticket->session = NULL;
 }
 
-static void count_held(struct ticket *ticket, const struct held *held, int sign)
+static void count_buffered(struct ticket *ticket, const struct buffered *buffered, int sign)
 {
-    ticket->session->held_count += sign;
-    ticket->session->held_bytes += sign * held->datagram.size;
-    ticket->service->all->sessions->held_bytes += sign * (sizeof(*held) + held->datagram.size);
+    ticket->session->buffered_count += sign;
+    ticket->session->buffered_bytes += sign * buffered->datagram.size;
+    ticket->service->all->sessions->buffered_bytes +=
+        sign * (sizeof(*buffered) + buffered->datagram.size);
 }
 
-void session_hold(struct ticket *ticket, struct datagram datagram)
+void session_buffer(struct ticket *ticket, struct datagram datagram)
 {
     struct session *session = ticket->session;
-    size_t all = ticket->service->all->sessions->held_bytes;
+    size_t all = ticket->service->all->sessions->buffered_bytes;
 
     /* Waiters elsewhere must not cost a session with a free slot its datagrams. */
-    if (session->held_count == HELD_DATAGRAMS_MAX ||
-        session->held_bytes + datagram.size > HELD_BYTES_MAX ||
-        (all + datagram.size > ALL_HELD_BYTES_MAX && sched_has_queue(&ticket->service->sched))) {
+    if (session->buffered_count == BUFFERED_DATAGRAMS_MAX ||
+        session->buffered_bytes + datagram.size > BUFFERED_BYTES_MAX ||
+        (all + datagram.size > ALL_BUFFERED_BYTES_MAX &&
+         sched_has_queue(&ticket->service->sched))) {
         ticket->service->totals.datagrams_dropped++;
         return;
     }
 
-    struct held *held = must_resize(NULL, 1, sizeof(*held) + datagram.size);
+    struct buffered *buffered = must_resize(NULL, 1, sizeof(*buffered) + datagram.size);
 
-    held->datagram = (struct datagram){held->data, datagram.size, datagram.fragment_size};
-    memcpy(held->data, datagram.data, datagram.size);
-    DL_APPEND(session->held, held);
-    count_held(ticket, held, +1);
+    buffered->datagram = (struct datagram){buffered->data, datagram.size, datagram.fragment_size};
+    memcpy(buffered->data, datagram.data, datagram.size);
+    DL_APPEND(session->buffered, buffered);
+    count_buffered(ticket, buffered, +1);
 }
 
-struct held *session_next_held(struct ticket *ticket)
+struct buffered *session_next_buffered(struct ticket *ticket)
 {
-    struct held *held = ticket->session->held;
+    struct buffered *buffered = ticket->session->buffered;
 
-    if (held) {
-        DL_DELETE(ticket->session->held, held);
-        count_held(ticket, held, -1);
+    if (buffered) {
+        DL_DELETE(ticket->session->buffered, buffered);
+        count_buffered(ticket, buffered, -1);
     }
-    return held;
+    return buffered;
 }
 
 void session_tell_refused(const struct service *service, const struct tuple *client)
@@ -122,25 +124,25 @@ static bool pass_on(struct ticket *ticket, struct datagram datagram)
      */
     if (!ticket->session)
         return forwarded_carry(ticket, datagram);
-    ticket->session->facts.read++;
+    ticket->session->state.read++;
     if (ticket->phase == PHASE_UDP_FORWARDED)
         return forwarded_carry(ticket, datagram);
     if (ticket->phase == PHASE_UDP_RELAYING)
         relayed_carry(ticket, datagram);
     else
-        session_hold(ticket, datagram);
+        session_buffer(ticket, datagram);
     return true;
 }
 
 static void begin(const struct listener *listener, const struct tuple *client,
-                  struct session_facts facts, uint32_t generation, struct datagram datagram)
+                  struct session_state state, uint32_t generation, struct datagram datagram)
 {
     struct ticket *ticket =
         ticket_new(listener->service, client, generation, listener->socket.state.heavy);
-    bool out_of_hops = facts.metadata.relay_reason == NO_RELAY_REASON && facts.metadata.ttl <= 1;
+    bool out_of_hops = state.metadata.relay_reason == NO_RELAY_REASON && state.metadata.ttl <= 1;
 
-    ticket->owns_flow = facts.metadata.relay_reason != RELAY_REASON_TABLE_FULL;
-    session_attach(ticket, facts);
+    ticket->owns_flow = state.metadata.relay_reason != RELAY_REASON_TABLE_FULL;
+    session_attach(ticket, state);
     ticket_step(ticket, EVENT_FIRST_DATAGRAM, NEVER);
 
     enum refusal refusal = out_of_hops ? REFUSAL_HOP_LIMIT : admission_admit(ticket, false);
@@ -158,7 +160,7 @@ static void on_datagram(const struct listener *listener, const struct tuple *cli
 {
     struct service *service = listener->service;
     struct sessions *sessions = service->all->sessions;
-    struct session_facts facts = {.scope = scope};
+    struct session_state state = {.scope = scope};
     struct session *session;
 
     HASH_FIND(hh, sessions->by_client, client, sizeof(*client), session);
@@ -170,16 +172,16 @@ static void on_datagram(const struct listener *listener, const struct tuple *cli
     int error;
 
     /* The entry comes before the place, or the gate could refuse a client for its own session. */
-    while ((error = flow_enter_session(id, service->index, &facts.metadata, &older)) == -EBUSY) {
+    while ((error = flow_enter_session(id, service->index, &state.metadata, &older)) == -EBUSY) {
         struct ticket *ticket = ticket_find(service->tickets, older.plan.ticket, older.generation);
 
         if (!ticket || !ticket_is(ticket, IS_UDP) || pass_on(ticket, datagram))
             return;
     }
     if (error)
-        facts.metadata.relay_reason = RELAY_REASON_TABLE_FULL;
+        state.metadata.relay_reason = RELAY_REASON_TABLE_FULL;
     if (tickets_have_room(service->tickets, POOL_UDP)) {
-        begin(listener, client, facts, id.generation, datagram);
+        begin(listener, client, state, id.generation, datagram);
         return;
     }
     flow_drop(id);

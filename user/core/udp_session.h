@@ -7,18 +7,18 @@
 #include "core/ticket.h"
 #include "relay/udp_socket.h"
 
-#define HELD_DATAGRAMS_MAX 64
-#define HELD_BYTES_MAX (256 << 10)
-#define ALL_HELD_BYTES_MAX (32 << 20)
+#define BUFFERED_DATAGRAMS_MAX 64
+#define BUFFERED_BYTES_MAX (256 << 10)
+#define ALL_BUFFERED_BYTES_MAX (32 << 20)
 
-struct held {
-    struct held *prev, *next;
+struct buffered {
+    struct buffered *prev, *next;
     struct datagram datagram;
     unsigned char data[];
 };
 
 /* The part of a session that holds no pointer, which a successor takes over as it is. */
-struct session_facts {
+struct session_state {
     struct datagram_metadata metadata;
     uint32_t scope;
     uint32_t read; /* datagrams, from the listener */
@@ -35,10 +35,10 @@ struct session_facts {
 struct session {
     struct ticket *ticket;
     UT_hash_handle hh; /* by the client's tuple */
-    struct session_facts facts;
-    struct held *held;
-    uint32_t held_count;
-    size_t held_bytes;
+    struct session_state state;
+    struct buffered *buffered;
+    uint32_t buffered_count;
+    size_t buffered_bytes;
     struct event *event; /* of the socket to the backend, on the relay lane */
 };
 
@@ -53,7 +53,7 @@ struct failed_client {
 struct sessions {
     struct session *by_client;
     struct inbox *inbox;
-    size_t held_bytes;
+    size_t buffered_bytes;
     uint32_t generation;
     uint64_t refusals_spent_until;
     struct failed_client failed[FAILED_CLIENTS_MAX];
@@ -67,13 +67,13 @@ void sessions_on_readable(const struct listener *listener);
 /* Ends those that need the daemon. */
 void sessions_stop(struct sessions *sessions);
 
-void session_attach(struct ticket *ticket, struct session_facts facts);
+void session_attach(struct ticket *ticket, struct session_state state);
 /* Does nothing to a ticket that has none. */
 void session_detach(struct ticket *ticket);
 /* Keeps a copy for later, or counts it as dropped. */
-void session_hold(struct ticket *ticket, struct datagram datagram);
+void session_buffer(struct ticket *ticket, struct datagram datagram);
 /* The caller frees it. NULL if none is left. */
-struct held *session_next_held(struct ticket *ticket);
+struct buffered *session_next_buffered(struct ticket *ticket);
 
 /* It has got its slot. */
 void session_start(struct ticket *ticket);

@@ -81,29 +81,29 @@ static void restore_session(struct ticket *ticket, struct handover *stream)
 {
     unsigned char *data = ticket->service->all->sessions->inbox->data[0];
     struct session_record record;
-    struct session_facts facts;
+    struct session_state state;
 
     handover_get(stream, &record, sizeof(record));
-    handover_get(stream, &facts, sizeof(facts));
+    handover_get(stream, &state, sizeof(state));
     /* An older daemon keeps one time for both directions. */
-    if (!facts.sent_at) {
-        facts.sent_at = facts.traffic.active;
-        facts.heard_at = ticket->answer_noted ? facts.traffic.active : 0;
+    if (!state.sent_at) {
+        state.sent_at = state.traffic.active;
+        state.heard_at = ticket->answer_noted ? state.traffic.active : 0;
     }
-    session_attach(ticket, facts);
+    session_attach(ticket, state);
 
     int fd = handover_get_descriptor(stream, record.descriptor);
 
     if (fd >= 0)
         relayed_watch(ticket, fd);
-    for (uint32_t i = 0; i < record.held_count && !stream->damaged; i++) {
-        struct held_record about;
+    for (uint32_t i = 0; i < record.buffered_count && !stream->damaged; i++) {
+        struct datagram_record about;
 
         handover_get(stream, &about, sizeof(about));
         about.size = MIN(about.size, DATAGRAM_MAX);
         if (about.size)
             handover_get(stream, data, about.size);
-        session_hold(ticket, (struct datagram){data, about.size, about.fragment_size});
+        session_buffer(ticket, (struct datagram){data, about.size, about.fragment_size});
     }
 }
 

@@ -75,16 +75,16 @@ static void save_session(const struct session *session, struct handover *stream)
 {
     struct session_record record = {
         handover_put_descriptor(stream, session->event ? event_get_fd(session->event) : -1),
-        session->held_count};
+        session->buffered_count};
 
     handover_put(stream, &record, sizeof(record));
-    handover_put(stream, &session->facts, sizeof(session->facts));
-    for (const struct held *held = session->held; held; held = held->next) {
-        struct held_record about = {held->datagram.size, held->datagram.fragment_size};
+    handover_put(stream, &session->state, sizeof(session->state));
+    for (const struct buffered *buffered = session->buffered; buffered; buffered = buffered->next) {
+        struct datagram_record about = {buffered->datagram.size, buffered->datagram.fragment_size};
 
         handover_put(stream, &about, sizeof(about));
         if (about.size)
-            handover_put(stream, held->data, about.size);
+            handover_put(stream, buffered->data, about.size);
     }
 }
 

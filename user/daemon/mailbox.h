@@ -20,9 +20,9 @@ typedef char *mailbox_job(struct conductor *conductor, void *argument);
 struct mailbox {
     struct conductor *conductor;
     struct event *event;
-    int wakeup;   /* an eventfd */
-    bool running; /* the main thread has a job to begin or to resume */
-    mailbox_job *begun;
+    int wakeup;           /* an eventfd */
+    bool running;         /* the main thread has a job to begin or to resume */
+    mailbox_job *begun;   /* and unfinished */
     pthread_mutex_t lock; /* covers all that follows */
     pthread_cond_t changed;
     mailbox_job *job; /* NULL once the scheduler has picked it up */

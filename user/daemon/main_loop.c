@@ -50,7 +50,7 @@ static void on_tick(struct timer *timer)
     struct main_loop *loop = CONTAINER_OF(timer, struct main_loop, tick);
     struct conductor *conductor = loop->conductor;
 
-    if (!loop->mailbox->running)
+    if (!loop->mailbox->begun)
         services_reap(&conductor->services, false);
     conductor_tick(conductor);
     timer_set(&conductor->loop, timer, conductor->loop.now + TICK_MS);
@@ -63,7 +63,7 @@ static void on_stop_signal(evutil_socket_t fd, short, void *context)
     struct services *services = &conductor->services;
     struct signalfd_siginfo signal;
 
-    if (loop->mailbox->running || read(fd, &signal, sizeof(signal)) < 0)
+    if (loop->mailbox->begun || read(fd, &signal, sizeof(signal)) < 0)
         return;
     systemd_notify("STOPPING=1");
     loop->stop_deadline = clock_now() + (services->stopping ? 0 : services->config->stop_timeout);
@@ -144,7 +144,7 @@ static bool is_over(const struct main_loop *loop)
 
     if (loop->busy)
         return !*loop->busy;
-    return conductor->services.stopping && !loop->mailbox->running &&
+    return conductor->services.stopping && !loop->mailbox->begun &&
            (conductor->loop.now >= loop->stop_deadline ||
             (!conductor->relays.count && !confirm_delays_stop(&conductor->tickets)));
 }

@@ -1,5 +1,4 @@
 /* The control_ops that only look, and `kill`. */
-#include "base/memory.h"
 #include "core/backend.h"
 #include "core/connections.h"
 #include "core/service.h"

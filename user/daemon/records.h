@@ -144,13 +144,13 @@ struct ticket_record {
     AS(sched.has_share, has_share) AS(sched.state, sched_state) AS(sched.failures, failures)
 /* clang-format on */
 
-/* Followed by the facts, and for each held datagram by a `held_record` and its data. */
+/* Followed by its state, and for each buffered datagram by a `datagram_record` and its data. */
 struct session_record {
     uint32_t descriptor;
-    uint32_t held_count;
+    uint32_t buffered_count;
 };
 
-struct held_record {
+struct datagram_record {
     uint32_t size;
     uint32_t fragment_size;
 };

@@ -8,7 +8,7 @@
 #include "base/loop.h"
 #include "base/memory.h"
 
-#define PATIENCE_MS ((RELEASE_RESET_SECONDS + 10) * 1000)
+#define TIMEOUT_MS ((RELEASE_RESET_SECONDS + 10) * 1000)
 #define PAUSE_US 10000
 
 static int open_pipe(const struct instance *instance, int access)
@@ -46,7 +46,7 @@ static bool send_request(const struct instance *instance, enum release_request r
 
 int release_pipe_lock_instance(const struct instance *instance, enum release_request request)
 {
-    uint64_t deadline = send_request(instance, request) ? clock_now() + PATIENCE_MS : 0;
+    uint64_t deadline = send_request(instance, request) ? clock_now() + TIMEOUT_MS : 0;
     int error;
 
     while ((error = instance_lock(instance)) == -EWOULDBLOCK && clock_now() < deadline)

@@ -13,9 +13,9 @@
 #include "daemon/records.h"
 
 /* New connections wait this long at worst for a successor that hangs. */
-#define PATIENCE_MS 3000
-#define PATIENCE_TICKETS_PER_MS 100
-#define SUCCESSOR_PATIENCE_MS 30000
+#define TIMEOUT_MS 3000
+#define TIMEOUT_TICKETS_PER_MS 100
+#define SUCCESSOR_TIMEOUT_MS 30000
 #define BACKLOG 4
 
 enum word {
@@ -56,7 +56,7 @@ static int close_on_failure(int fd, bool failed)
     return error;
 }
 
-static void set_patience(int socket, uint64_t milliseconds)
+static void set_timeout(int socket, uint64_t milliseconds)
 {
     struct timeval limit = {(time_t)(milliseconds / 1000),
                             (suseconds_t)(milliseconds % 1000 * 1000)};
@@ -140,7 +140,7 @@ int takeover_yield(struct conductor *conductor, int socket, struct handover_sock
     struct handover stream;
     int error = handover_open(&stream);
 
-    set_patience(socket, PATIENCE_MS + conductor->tickets.count / PATIENCE_TICKETS_PER_MS);
+    set_timeout(socket, TIMEOUT_MS + conductor->tickets.count / TIMEOUT_TICKETS_PER_MS);
     if (!error) {
         handover_save(conductor, sockets, &stream);
         error = handover_send(&stream, socket);
@@ -157,7 +157,7 @@ int takeover_connect(const struct instance *instance)
 
     if (fd < 0)
         return fd;
-    set_patience(fd, SUCCESSOR_PATIENCE_MS);
+    set_timeout(fd, SUCCESSOR_TIMEOUT_MS);
     return close_on_failure(fd, connect(fd, (struct sockaddr *)&address, sizeof(address)));
 }
 
@@ -178,6 +178,6 @@ int takeover_commit(int socket)
     if (error)
         return error;
     /* The old daemon may be stopped, and answer at any later time. */
-    set_patience(socket, 0);
+    set_timeout(socket, 0);
     return await(socket, WORD_YOURS);
 }

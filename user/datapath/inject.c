@@ -8,7 +8,6 @@
 #include <netinet/udp.h>
 #include <string.h>
 #include <sys/param.h>
-#include <unistd.h>
 
 #include "base/address.h"
 #include "base/memory.h"

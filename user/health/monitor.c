@@ -8,13 +8,12 @@
 #include <unistd.h>
 
 #include "base/memory.h"
-#include "base/socket.h"
 #include "net/half_open.h"
 #include "net/udp_errors.h"
 #include "net/wire.h"
 
 #define STARTS_PER_MS 8
-#define CLOSE_PATIENCE_MS 500
+#define CLOSE_TIMEOUT_MS 500
 #define POLL_MS_MOST 50
 #define DATAGRAM_TRIES 5
 
@@ -96,7 +95,7 @@ static void succeed(struct monitor *monitor)
     monitor->handlers->on_result(monitor, MONITOR_ANSWERED, NULL);
     monitor->stage = MONITOR_CLOSING;
     shutdown(monitor->fd, SHUT_WR);
-    set_timer(monitor, CLOSE_PATIENCE_MS);
+    set_timer(monitor, CLOSE_TIMEOUT_MS);
 }
 
 static uint64_t deadline_of(const struct monitor *monitor)
