@@ -94,7 +94,7 @@ static void converse(struct fake *fake, const uint8_t *data, size_t size)
         write(ends[0], data, size) != (ssize_t)size || shutdown(ends[0], SHUT_WR) < 0)
         abort();
     control_connection_open(&connection, ends[1]);
-    connection.state.subscription.has_room = true;
+    connection.state.may_subscribe = true;
     while (step(&connection, fake, ends[0]) & (EV_READ | EV_WRITE))
         ;
     control_connection_close(&connection);

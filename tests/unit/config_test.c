@@ -11,7 +11,7 @@
 #include "config/intern.h"
 #include "config/report.h"
 #include "config/settings.h"
-#include "control/status_settings.h"
+#include "control/status.h"
 #include "scratch.h"
 
 /* Three lines, and then four, of a file that is fine. */
@@ -92,12 +92,14 @@ static void check_examples(const struct example *examples, size_t count)
     }
 }
 
-static void assert_members(struct json_writer *writer, const char *expected)
+/* They are all that stands between two other parts of the status. */
+static void assert_members(const char *status, const char *before, const char *after,
+                           const char *object)
 {
-    AUTO_FREE char *text = must_format("{%s}", writer->text);
+    AUTO_FREE char *expected =
+        must_format("%s,%.*s,%s", before, (int)strlen(object) - 2, object + 1, after);
 
-    free(writer->text);
-    assert_string_equal(text, expected);
+    assert_contains(status, expected);
 }
 
 static void reads_the_manuals_example(void **)
@@ -138,21 +140,22 @@ static void reads_the_manuals_example(void **)
 static void describes_the_defaults(void **)
 {
     const struct service_config *service = load_clean(BASE);
-    struct settings_cache *cache = settings_cache_new(false);
-    struct json_writer objects[3] = {};
+    struct backend_view director = {.config = service->directors[0]};
+    struct service_view shown = {.config = *service, .backends = &director, .backend_count = 1};
+    struct view view = {.config = *config, .services = &shown, .service_count = 1};
+    struct json_writer writer = {};
 
-    write_conductor_settings(&objects[0], cache, config);
-    write_service_settings(&objects[1], cache, service);
-    write_backend_settings(&objects[2], cache, &service->directors[0]);
-    settings_cache_free(cache);
-    assert_members(&objects[0],
+    status_write(&writer, &view, "default", false);
+    AUTO_FREE char *status = writer.text;
+
+    assert_members(status, "\"uptime_ms\":0", "\"ebpf\"",
                    "{\"max_connection\":\"unlimited\","
                    "\"source_ports\":\"auto\",\"stop_timeout_ms\":30000,"
                    "\"auto_resume\":true,\"http\":\"off\",\"control_group\":\"none\","
                    "\"mode\":\"auto\",\"mode_thresholds\":{\"batch\":60000,\"poll\":200000},"
                    "\"workers\":\"auto\",\"spread_above\":50}");
     assert_members(
-        &objects[1],
+        status, "\"sort_listen\":[]", "\"open\"",
         "{\"max_connection\":\"unlimited\",\"max_queue\":\"unlimited\","
         "\"max_per_client\":\"unlimited\",\"queue_timeout_ms\":30000,"
         "\"connect_timeout_ms\":5000,\"listen_backlog\":4096,"
@@ -165,7 +168,7 @@ static void describes_the_defaults(void **)
         "\"idle_timeout_ms\":\"off\",\"accept_proxy\":[],"
         "\"session_timeout_ms\":10000,\"replies\":\"unlimited\","
         "\"allow_prefixes\":0,\"deny_prefixes\":0}");
-    assert_members(&objects[2],
+    assert_members(status, "\"state\":\"active\"", "\"running\"",
                    "{\"multimax\":1,\"weight\":1,\"backup\":false,\"spill\":false,"
                    "\"slow_start_ms\":0,\"send_proxy\":\"no\",\"resolve_interval_ms\":5000,"
                    "\"resolve_family\":\"auto\",\"check\":\"none\",\"check_port\":\"auto\","

@@ -1,9 +1,10 @@
-#include "backend_table.h"
-
+/* The directors and sorters of one service in a status reply. */
 #include <stdio.h>
 #include <string.h>
+#include <sys/param.h>
 
 #include "base/memory.h"
+#include "cli.h"
 #include "layout.h"
 
 #define GAP 2
@@ -38,8 +39,7 @@ struct table {
 
 static void widen(struct table *table, size_t column, const char *text)
 {
-    if ((int)strlen(text) > table->widths[column])
-        table->widths[column] = (int)strlen(text);
+    table->widths[column] = MAX(table->widths[column], (int)strlen(text));
 }
 
 static struct table measure(const json_t *directors, const json_t *sorters)
@@ -77,8 +77,8 @@ static void print_identity(const json_t *backend)
 {
     struct paragraph identity = {"", GAP, GAP, 0};
 
-    paragraph_add(&identity, must_format("%s %s", field_text(backend, "name").text,
-                                         field_text(backend, "address").text));
+    paragraph_add(&identity, "%s %s", field_text(backend, "name").text,
+                  field_text(backend, "address").text);
     paragraph_end(&identity);
 }
 
@@ -87,15 +87,12 @@ static void add_policy(struct paragraph *notes, const json_t *backend)
     const json_t *limit = json_object_get(backend, "limit");
 
     if (field_is_true(backend, "backup") || field_is_true(backend, "spill"))
-        paragraph_add(notes, must_format("%s", role_of(backend)));
+        paragraph_add(notes, "%s", role_of(backend));
     if (field_number(backend, "weight") > 1)
         add_figure(notes, "weight", backend, "weight");
-    if (json_object_get(backend, "host"))
-        add_figure(notes, "host", backend, "host");
-    if (field_number(backend, "multimax_min"))
-        add_figure(notes, "auto from", backend, "multimax_min");
-    if (json_object_get(backend, "share"))
-        add_figure(notes, "share", backend, "share");
+    add_if_given(notes, "host", backend, "host");
+    add_unless_zero(notes, "auto from", backend, "multimax_min");
+    add_if_given(notes, "share", backend, "share");
     add_unless_zero(notes, "stranded", backend, "stranded");
     if (limit && !json_equal(limit, json_object_get(backend, "multimax")))
         add_figure(notes, "limit now", backend, "limit");
@@ -111,9 +108,9 @@ static void add_health(struct paragraph *notes, const json_t *backend)
                    "health_detail");
     add_unless_zero(notes, "failed checks:", backend, "checks_failed");
     if (agent)
-        paragraph_add(notes, must_format("agent: %s %s%%%s", field_text(agent, "mode").text,
-                                         field_text(agent, "percent").text,
-                                         field_is_true(agent, "down") ? " down" : ""));
+        paragraph_add(notes, "agent: %s %s%%%s", field_text(agent, "mode").text,
+                      field_text(agent, "percent").text,
+                      field_is_true(agent, "down") ? " down" : "");
     add_unless_zero(notes, "maxconn", agent, "maxconn");
 }
 
@@ -122,20 +119,17 @@ static void print_notes(const json_t *backend)
     struct paragraph notes = {"", NOTE_INDENT, NOTE_INDENT, 0};
 
     if (admin_state_note(backend))
-        paragraph_add(&notes, must_format("%s", admin_state_note(backend)));
+        paragraph_add(&notes, "%s", admin_state_note(backend));
     paragraph_end(&notes);
     add_policy(&notes, backend);
     paragraph_end(&notes);
     add_health(&notes, backend);
     paragraph_end(&notes);
     if (json_object_get(backend, "lane_reason"))
-        paragraph_add(&notes,
-                      must_format("by relay (%s): %s", field_text(backend, "lane_reason").text,
-                                  field_text(backend, "lane_detail").text));
+        paragraph_add(&notes, "by relay (%s): %s", field_text(backend, "lane_reason").text,
+                      field_text(backend, "lane_detail").text);
     paragraph_end(&notes);
-    if (field_number(backend, "failures"))
-        paragraph_add(&notes,
-                      must_format("failed connects: %s", field_text(backend, "failures").text));
+    add_unless_zero(&notes, "failed connects:", backend, "failures");
     paragraph_end(&notes);
 }
 

@@ -4,7 +4,6 @@
 #include "cli.h"
 #include "config/config.h"
 #include "config/text.h"
-#include "layout.h"
 
 int run_check(const struct call *call)
 {

@@ -26,6 +26,7 @@ enum option {
 };
 
 struct call {
+    const struct subcommand *subcommand;
     struct instance instance;
     const char *operands[OPERANDS_MAX + 1]; /* NULL past the last */
     size_t operand_count;
@@ -50,6 +51,8 @@ int run_status(const struct call *call);
 int run_top(const struct call *call);
 int run_unload(const struct call *call);
 
+/* `service` is from a status reply. */
+void print_backend_table(const json_t *service);
 /* Sends a kill request, which it releases, and prints how many connections were reset. */
 int kill_matching(const struct instance *instance, json_t *request);
 /* Prints the cause, and frees it. Returns EXIT_FAILURE. */

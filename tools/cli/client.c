@@ -5,7 +5,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
-#include <unistd.h>
 
 #include "base/memory.h"
 #include "cli.h"
@@ -16,10 +15,9 @@
 #define CURSOR_ROOM sizeof(",\"cursor\":4294967295")
 
 struct connection {
+    const struct query *query;
     const char *path;
-    int timeout_seconds;
     FILE *replies;
-    char **verbatim;
     bool was_read; /* the daemon may have acted */
 };
 
@@ -70,10 +68,8 @@ static bool means_hang_up(int result)
     return result == -ENODATA || result == -ECONNRESET || result == -EPIPE;
 }
 
-static char *explain(const struct query *query, const struct connection *connection, int result)
+static char *explain(const struct query *query, const char *path, int result)
 {
-    const char *path = connection->path;
-
     if (means_no_daemon(result))
         return must_format("no daemon is running for instance %s (nothing listens on %s)",
                            query->instance->name, path);
@@ -84,7 +80,7 @@ static char *explain(const struct query *query, const struct connection *connect
     if (result == -EAGAIN)
         return must_format("the daemon does not answer on %s after %d s; if it is stopped or "
                            "busy, it may still carry out the request",
-                           path, connection->timeout_seconds);
+                           path, query->timeout_seconds ?: ANSWER_SECONDS);
     if (means_hang_up(result))
         return must_format("the daemon closed %s before it had answered%s", path,
                            query->once_only ? "; it may have carried out the request" : "");
@@ -118,16 +114,15 @@ static int connect_to_daemon(int fd, const struct instance *instance, const char
     return system_result;
 }
 
-static int connection_open(struct connection *connection, const struct instance *instance)
+static int connection_open(struct connection *connection)
 {
     int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
 
     connection->replies = fd < 0 ? NULL : fdopen(fd, "r");
     if (!connection->replies)
         return -errno;
-    int result = set_timeout(fd, connection->timeout_seconds);
-
-    return result < 0 ? result : connect_to_daemon(fd, instance, &connection->path);
+    return set_timeout(fd, connection->query->timeout_seconds ?: ANSWER_SECONDS)
+               ?: connect_to_daemon(fd, connection->query->instance, &connection->path);
 }
 
 /* A successful reply in printable ASCII can go to a terminal without being parsed. */
@@ -159,8 +154,8 @@ static int exchange(struct connection *connection, const json_t *request, json_t
         return result;
     if (length <= 0 || answer[length - 1] != '\n')
         return -ENODATA; // NOLINT(clang-analyzer-unix.Malloc): AUTO_FREE frees it
-    if (connection->verbatim && is_plain_and_good(answer)) {
-        *connection->verbatim = answer;
+    if (connection->query->verbatim && is_plain_and_good(answer)) {
+        *connection->query->verbatim = answer;
         answer = must_format(CONTROL_GOOD_REPLY "}");
     }
     *reply = json_loads(answer, 0, NULL);
@@ -192,23 +187,17 @@ static char *refusal_in(const json_t *reply)
 
     if (json_is_true(json_object_get(reply, "ok")))
         return NULL;
-    return must_format("%s", error ? error : "the daemon refused, and gave no reason");
+    return must_format("%s", error ?: "the daemon refused, and gave no reason");
 }
 
 static char *attempt(const struct query *query, json_t **reply, bool *worth_repeating)
 {
-    struct connection connection = {
-        .path = query->instance->socket_path,
-        .timeout_seconds = query->timeout_seconds ?: ANSWER_SECONDS,
-        .verbatim = query->verbatim,
-    };
-    int result = connection_open(&connection, query->instance);
+    struct connection connection = {.query = query, .path = query->instance->socket_path};
+    int result = connection_open(&connection) ?: gather_pages(&connection, query->request, reply);
 
-    if (result == 0)
-        result = gather_pages(&connection, query->request, reply);
     if (result == 0 && query->stream)
         result = set_timeout(fileno(connection.replies), 0);
-    char *fault = result < 0 ? explain(query, &connection, result) : refusal_in(*reply);
+    char *fault = result < 0 ? explain(query, connection.path, result) : refusal_in(*reply);
 
     *worth_repeating = means_hang_up(result) && !(query->once_only && connection.was_read);
     if (!fault && query->stream)

@@ -1,3 +1,4 @@
+/* Listing connections, and resetting them. */
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
@@ -7,66 +8,48 @@
 #include "client.h"
 #include "layout.h"
 
-enum form {
-    PLAIN,
-    CLIENT,
-    DESTINATION,
-    SPAN,
-    AMOUNT,
+static const char *const headings[] = {"ID",  "CLIENT", "TARGET", "STATE", "LANE",
+                                       "AGE", "IDLE",   "IN",     "OUT"};
+
+#define DIGITS "0123456789"
+#define COLUMN_COUNT ARRAY_SIZE(headings)
+#define FIRST_FIGURE 5 /* from this column on, cells are aligned to the right */
+
+struct row {
+    struct field_text cells[COLUMN_COUNT];
 };
 
-static const struct column {
-    const char *heading;
-    const char *field;
-    enum form form;
-} columns[] = {
-    {"ID", "id", PLAIN},
-    {"CLIENT", "client", CLIENT},
-    {"TARGET", NULL, DESTINATION},
-    {"STATE", "state", PLAIN},
-    {"LANE", "lane", PLAIN},
-    {"AGE", "age_ms", SPAN},
-    {"IDLE", "idle_ms", SPAN},
-    {"IN", "bytes_from_client", AMOUNT},
-    {"OUT", "bytes_to_client", AMOUNT},
-};
-
-/* With no connection, the heading. */
-static struct field_text cell(const struct column *column, const json_t *connection)
+/* With no connection, the headings. */
+static struct row row_of(const json_t *connection)
 {
-    if (!connection)
-        return text_format("%s", column->heading);
-    switch (column->form) {
-    case CLIENT:
-        return client_text(connection);
-    case DESTINATION:
-        return destination_text(connection);
-    case SPAN:
-        return span_text(field_number(connection, column->field));
-    case AMOUNT:
-        return amount_text((double)field_number(connection, column->field));
-    default:
-        return field_text(connection, column->field);
-    }
+    struct row row = {{
+        field_text(connection, "id"),
+        client_text(connection),
+        destination_text(connection),
+        field_text(connection, "state"),
+        field_text(connection, "lane"),
+        span_text(field_number(connection, "age_ms")),
+        span_text(field_number(connection, "idle_ms")),
+        amount_text((double)field_number(connection, "bytes_from_client")),
+        amount_text((double)field_number(connection, "bytes_to_client")),
+    }};
+
+    for (size_t i = 0; !connection && i < COLUMN_COUNT; i++)
+        row.cells[i] = text_format("%s", headings[i]);
+    return row;
 }
 
-static void measure_row(int *widths, const json_t *connection)
+static void measure_row(int *widths, struct row row)
 {
-    for (size_t i = 0; i < ARRAY_SIZE(columns); i++) {
-        int width = (int)strlen(cell(&columns[i], connection).text);
-
-        widths[i] = MAX(widths[i], width);
-    }
+    for (size_t i = 0; i < COLUMN_COUNT; i++)
+        widths[i] = MAX(widths[i], (int)strlen(row.cells[i].text));
 }
 
-static void print_row(const int *widths, const json_t *connection)
+static void print_row(const int *widths, struct row row)
 {
-    for (size_t i = 0; i < ARRAY_SIZE(columns); i++) {
-        bool is_figure = columns[i].form == SPAN || columns[i].form == AMOUNT;
-
-        printf("%s%*s", i ? "  " : "", is_figure ? widths[i] : -widths[i],
-               cell(&columns[i], connection).text);
-    }
+    for (size_t i = 0; i < COLUMN_COUNT; i++)
+        printf("%s%*s", i ? "  " : "", i < FIRST_FIGURE ? -widths[i] : widths[i],
+               row.cells[i].text);
     putchar('\n');
 }
 
@@ -82,15 +65,15 @@ static void print_table(const json_t *connections)
 {
     size_t count = json_array_size(connections);
     AUTO_FREE const void **rows = must_calloc(count + 1, sizeof(*rows));
-    int widths[ARRAY_SIZE(columns)] = {};
+    int widths[COLUMN_COUNT] = {};
 
     for (size_t i = 0; i < count; i++)
         rows[i + 1] = json_array_get(connections, i);
     qsort(rows + 1, count, sizeof(*rows), oldest_first);
     for (size_t i = 0; i <= count; i++)
-        measure_row(widths, rows[i]);
+        measure_row(widths, row_of(rows[i]));
     for (size_t i = 0; i <= count; i++)
-        print_row(widths, rows[i]);
+        print_row(widths, row_of(rows[i]));
 }
 
 int run_connections(const struct call *call)
@@ -105,4 +88,39 @@ int run_connections(const struct call *call)
     else if (reply)
         print_table(json_object_get(reply, "connections"));
     return exit_status_of(reply);
+}
+
+static bool is_made_of(const char *word, const char *characters)
+{
+    return word[0] && !word[strspn(word, characters)];
+}
+
+int kill_matching(const struct instance *instance, json_t *request)
+{
+    bool by_id = json_object_get(request, "id") != NULL;
+    json_auto_t *reply = ask_daemon_once(instance, request);
+    size_t count = json_array_size(json_object_get(reply, "connections"));
+
+    if (!reply)
+        return EXIT_FAILURE;
+    if (by_id && count == 0)
+        return cli_fail(must_format("no open connection has that ID"));
+    printf("%zu connection%s reset\n", count, plural(count));
+    return EXIT_SUCCESS;
+}
+
+/* With --client, the operand is a target whatever it looks like. */
+static json_t *request_for(const char *word, const char *client)
+{
+    if (!client && is_made_of(word, DIGITS))
+        return json_pack("{s:s,s:I}", "command", "kill", "id", (json_int_t)strtoll(word, NULL, 10));
+    if (!client && (strchr(word, ':') || is_made_of(word, DIGITS "./")))
+        return request_make("kill", "client", word, NULL);
+    return request_make("kill", "target", word, "client", client, NULL);
+}
+
+int run_kill(const struct call *call)
+{
+    return kill_matching(&call->instance,
+                         request_for(call->operands[0], call->values[OPTION_CLIENT]));
 }

@@ -21,7 +21,7 @@
 #define ADDRESS_WIDTH ((int)sizeof("255.255.255.255:65535"))
 
 struct board {
-    const struct interval *interval;
+    const json_t *status;
     double seconds;
     int label_width;
     int bar_width;
@@ -91,7 +91,7 @@ static void start_row(const struct board *board, const char *label)
 }
 
 static void draw_gauge(const struct board *board, const char *label, json_int_t used,
-                       json_int_t limit)
+                       json_int_t limit, const char *note)
 {
     double share = limit > 0 ? (double)used / (double)limit : limit == 0 && used > 0;
     enum tone tone = share >= 1 ? TONE_BAD : share >= TIGHT_SHARE ? TONE_TIGHT : TONE_GOOD;
@@ -110,23 +110,21 @@ static void draw_gauge(const struct board *board, const char *label, json_int_t 
             (limit < 100000 ? text_format("%lld", (long long)limit) : amount_text((double)limit))
                 .text);
     screen_pad_to(end + FIGURE_WIDTH + 1);
+    screen_print(TONE_FAINT, "%s", note);
 }
 
 /* Shown only while the pool has a limit and is not empty. */
 static void draw_pool(const struct board *board, const char *protocol)
 {
-    const json_t *pool =
-        json_object_get(json_object_get(board->interval->latest, "pools"), protocol);
+    const json_t *pool = json_object_get(json_object_get(board->status, "pools"), protocol);
 
-    if (limit_of(pool, "max") == NO_LIMIT || !field_number(pool, "in_use"))
-        return;
-    draw_gauge(board, protocol, field_number(pool, "in_use"), limit_of(pool, "max"));
-    screen_print(TONE_FAINT, "Pool");
+    if (limit_of(pool, "max") != NO_LIMIT && field_number(pool, "in_use"))
+        draw_gauge(board, protocol, field_number(pool, "in_use"), limit_of(pool, "max"), "Pool");
 }
 
 static void draw_conductor(const struct board *board)
 {
-    const json_t *status = board->interval->latest;
+    const json_t *status = board->status;
 
     screen_row();
     screen_print(TONE_STRONG, "conductor");
@@ -139,14 +137,13 @@ static void draw_conductor(const struct board *board)
         screen_print(TONE_TIGHT, "  draining");
     if (!field_is_true(status, "ebpf"))
         screen_print(TONE_TIGHT, "  eBPF is off: everything goes by relay");
-    draw_gauge(board, "open", field_number(status, "open"), limit_of(status, "max_connection"));
-    screen_print(TONE_FAINT, "MaxConnection");
+    draw_gauge(board, "open", field_number(status, "open"), limit_of(status, "max_connection"),
+               "MaxConnection");
     draw_pool(board, "tcp");
     draw_pool(board, "udp");
-    if (!field_is_true(status, "ebpf"))
-        return;
-    draw_gauge(board, "flows", field_number(status, "flows"), limit_of(status, "max_flows"));
-    screen_print(TONE_FAINT, "MaxFlows");
+    if (field_is_true(status, "ebpf"))
+        draw_gauge(board, "flows", field_number(status, "flows"), limit_of(status, "max_flows"),
+                   "MaxFlows");
 }
 
 static void draw_addresses(const json_t *service, const char *name, const char *note)
@@ -189,15 +186,14 @@ static void draw_queue(const struct board *board, const json_t *service)
     } bounds[] = {
         {limit_of(service, "max_queue"), "MaxQueue"},
         {room_under(service, waiting), "left by MaxConnection"},
-        {room_under(board->interval->latest, waiting), "left by the conductor"},
+        {room_under(board->status, waiting), "left by the conductor"},
     };
     size_t tightest = 0;
 
     for (size_t i = 1; i < ARRAY_SIZE(bounds); i++)
         if ((unsigned long long)bounds[i].places < (unsigned long long)bounds[tightest].places)
             tightest = i;
-    draw_gauge(board, "queue", waiting, bounds[tightest].places);
-    screen_print(TONE_FAINT, "%s", bounds[tightest].name);
+    draw_gauge(board, "queue", waiting, bounds[tightest].places, bounds[tightest].name);
 }
 
 /* One word: the most pressing thing about the backend. */
@@ -221,8 +217,8 @@ static void draw_backend(const struct board *board, struct pair pair, bool sorte
     const json_t *backend = pair.now;
 
     draw_gauge(board, field_text(backend, "name").text, field_number(backend, "running"),
-               limit_of(backend, "limit"));
-    screen_print(TONE_FAINT, "%-8s", sorter ? "sorter" : role_of(backend));
+               limit_of(backend, "limit"),
+               text_format("%-8s", sorter ? "sorter" : role_of(backend)).text);
     if (json_object_get(backend, "served"))
         screen_print(TONE_PLAIN, " %5s/s", amount_text(rate_of(board, pair, "served")).text);
     draw_condition(backend);
@@ -275,7 +271,7 @@ static void draw_percentiles(const struct board *board, const char *label, struc
                              const char *name)
 {
     static const int percents[] = {50, 90, 99};
-    const json_t *bounds = json_object_get(board->interval->latest, "histogram_bounds_ms");
+    const json_t *bounds = json_object_get(board->status, "histogram_bounds_ms");
     struct pair counts = pair_field(pair_field(service, name), "counts");
     struct pair sum = pair_field(pair_field(service, name), "sum_ms");
     json_int_t total = 0;
@@ -319,7 +315,7 @@ static void draw_refusals(const struct board *board, const char *label, struct p
 static void draw_guard(const struct board *board, struct pair service)
 {
     draw_gauge(board, "peak", field_number(service.now, "peak"),
-               limit_of(service.now, "max_connection"));
+               limit_of(service.now, "max_connection"), "");
     if (field_is_true(service.now, "observe"))
         draw_refusals(board, "excess", pair_field(service, "would_refuse"));
     else
@@ -331,8 +327,7 @@ static void draw_service(const struct board *board, struct pair service)
     screen_row();
     draw_heading(service.now);
     draw_gauge(board, "open", field_number(service.now, "open"),
-               limit_of(service.now, "max_connection"));
-    screen_print(TONE_FAINT, "MaxConnection");
+               limit_of(service.now, "max_connection"), "MaxConnection");
     if (is_guard(service.now)) {
         draw_guard(board, service);
         return;
@@ -369,15 +364,14 @@ static int longest_backend_name(const json_t *services)
     return (int)longest;
 }
 
-static struct board lay_out(const struct interval *interval)
+static struct board lay_out(const json_t *earlier, const json_t *status)
 {
     int width = screen_width();
-    int longest = longest_backend_name(json_object_get(interval->latest, "services"));
+    int longest = longest_backend_name(json_object_get(status, "services"));
     struct board board = {
-        .interval = interval,
-        .seconds = (double)(field_number(interval->latest, "uptime_ms") -
-                            field_number(interval->earlier, "uptime_ms")) /
-                   1000,
+        .status = status,
+        .seconds =
+            (double)(field_number(status, "uptime_ms") - field_number(earlier, "uptime_ms")) / 1000,
         .label_width = MAX(MIN(longest, width / 5), LABEL_WIDTH_MIN),
         .wide = width >= WIDE_SCREEN,
     };
@@ -388,12 +382,11 @@ static struct board lay_out(const struct interval *interval)
     return board;
 }
 
-void dashboard_draw(const struct interval *interval, const char *warning)
+void dashboard_draw(const json_t *earlier, const json_t *status, const char *warning)
 {
-    const json_t *status = interval->latest;
     const json_t *services = json_object_get(status, "services");
-    const json_t *earlier = json_object_get(interval->earlier, "services");
-    struct board board = lay_out(interval);
+    const json_t *earlier_services = json_object_get(earlier, "services");
+    struct board board = lay_out(earlier, status);
     struct field_text title =
         text_format("penstock %s   pid %s   up %s", field_text(status, "instance").text,
                     field_text(status, "pid").text,
@@ -404,6 +397,6 @@ void dashboard_draw(const struct interval *interval, const char *warning)
         screen_begin(title.text, warning ? "OUT OF DATE" : corner.text);
         draw_conductor(&board);
         for (size_t i = 0; i < json_array_size(services); i++)
-            draw_service(&board, pair_at(services, earlier, i));
+            draw_service(&board, pair_at(services, earlier_services, i));
     } while (!screen_end(warning));
 }

@@ -3,10 +3,5 @@
 
 #include <jansson.h>
 
-/* Two status replies of one daemon. Rates and waits are of the time between them. */
-struct interval {
-    const json_t *earlier;
-    const json_t *latest;
-};
-
-void dashboard_draw(const struct interval *interval, const char *warning);
+/* From two status replies of one daemon. Rates and waits are of the time between them. */
+void dashboard_draw(const json_t *earlier, const json_t *status, const char *warning);

@@ -117,11 +117,11 @@ int run_drain(const struct call *call)
     const char *target = call->operands[0];
     const char *time = call->values[OPTION_TIMEOUT];
     uint32_t timeout = UNLIMITED;
-    AUTO_FREE char *fault =
+    char *fault =
         time ? duration_type.parse(time, &(struct bounds){.unlimited = true}, &timeout) : NULL;
 
     if (fault)
-        return arguments_misuse("penstock", must_format("--timeout: %s", fault));
+        return arguments_misuse("penstock", fault_about("--timeout", ": ", fault));
     json_auto_t *reply = ask_daemon(&call->instance, request_make("drain", "target", target, NULL));
 
     if (!reply)

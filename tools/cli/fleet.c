@@ -42,7 +42,7 @@ static void print_members(const json_t *members, const char *state)
         const json_t *member = json_array_get(members, i);
 
         if (field_equals(member, "state", state))
-            paragraph_add(&line, must_format("%s", field_text(member, "name").text));
+            paragraph_add(&line, "%s", field_text(member, "name").text);
     }
     paragraph_end(&line);
 }
@@ -51,12 +51,15 @@ static void print_awaited(const json_t *awaited)
 {
     struct paragraph line = labelled("awaited");
 
-    for (size_t i = 0; i < json_array_size(awaited); i++)
-        paragraph_add(&line, text_ascii(json_string_value(json_array_get(awaited, i)) ?: "?"));
+    for (size_t i = 0; i < json_array_size(awaited); i++) {
+        AUTO_FREE char *name = text_ascii(json_string_value(json_array_get(awaited, i)) ?: "?");
+
+        paragraph_add(&line, "%s", name);
+    }
     paragraph_end(&line);
     if (json_array_size(awaited))
-        print_remark("note", must_format("etcd has lost data, so no share grows until each of "
-                                         "these has reported or is forgotten"));
+        print_remark("note", "etcd has lost data, so no share grows until each of "
+                             "these has reported or is forgotten");
 }
 
 static bool is_silent(const json_t *members, const json_t *share)
@@ -101,7 +104,7 @@ static void print_limit(const json_t *fleet, const json_t *limit)
     add_unless_zero(&line, "stranded", limit, "stranded");
     paragraph_end(&line);
     if (field_is_true(limit, "disputed"))
-        print_remark("note", must_format("the members disagree, and use the lowest"));
+        print_remark("note", "the members disagree, and use the lowest");
     printf("  %9s %7s %7s  %s\n", "SHARE", "USED", "WANTED", "MEMBER");
     for (size_t i = 0; i < json_array_size(shares); i++)
         print_share(fleet, limit, json_array_get(shares, i));
@@ -114,13 +117,12 @@ static void print_for_people(const json_t *fleet)
     printf("Fleet %s, from %s\n", field_text(fleet, "fleet").text,
            field_text(fleet, "member").text);
     if (field_equals(fleet, "state", "offline"))
-        print_remark("etcd", must_format("out of reach, so what follows is as last seen: %s",
-                                         field_text(fleet, "etcd_error").text));
+        print_remark("etcd", "out of reach, so what follows is as last seen: %s",
+                     field_text(fleet, "etcd_error").text);
     else
-        print_remark("etcd", must_format("%s", field_text(fleet, "etcd").text));
+        print_remark("etcd", "%s", field_text(fleet, "etcd").text);
     if (field_equals(fleet, "state", "name_taken"))
-        print_remark("state",
-                     must_format("another daemon has this name, so this one has no share"));
+        print_remark("state", "another daemon has this name, so this one has no share");
     print_members(json_object_get(fleet, "members"), "live");
     print_members(json_object_get(fleet, "members"), "silent");
     print_awaited(json_object_get(fleet, "awaited"));

@@ -24,10 +24,11 @@ static void make_way(struct paragraph *paragraph, size_t length)
         paragraph->column = printf("\n%*s", paragraph->margin, "") - 1;
 }
 
-void paragraph_add(struct paragraph *paragraph, char *item)
+__attribute__((format(printf, 2, 0))) static void add_item(struct paragraph *paragraph,
+                                                           const char *format, va_list arguments)
 {
-    AUTO_FREE char *owned = item;
-    char *rest = owned;
+    AUTO_FREE char *item = NULL;
+    char *rest = must_exist(vasprintf(&item, format, arguments) < 0 ? NULL : item);
 
     if (paragraph->column == 0) {
         paragraph->column = printf("%*s%-*s", paragraph->indent, "",
@@ -41,6 +42,15 @@ void paragraph_add(struct paragraph *paragraph, char *item)
         if (rest)
             make_way(paragraph, strcspn(rest, " "));
     }
+}
+
+void paragraph_add(struct paragraph *paragraph, const char *format, ...)
+{
+    va_list arguments;
+
+    va_start(arguments, format);
+    add_item(paragraph, format, arguments);
+    va_end(arguments);
 }
 
 void paragraph_end(struct paragraph *paragraph)
@@ -57,7 +67,13 @@ struct paragraph labelled(const char *label)
 
 void add_figure(struct paragraph *line, const char *title, const json_t *object, const char *name)
 {
-    paragraph_add(line, must_format("%s %s", title, field_text(object, name).text));
+    paragraph_add(line, "%s %s", title, field_text(object, name).text);
+}
+
+void add_if_given(struct paragraph *line, const char *title, const json_t *object, const char *name)
+{
+    if (has_field(object, name))
+        add_figure(line, title, object, name);
 }
 
 void add_unless_zero(struct paragraph *line, const char *title, const json_t *object,
@@ -67,11 +83,14 @@ void add_unless_zero(struct paragraph *line, const char *title, const json_t *ob
         add_figure(line, title, object, name);
 }
 
-void print_remark(const char *label, char *text)
+void print_remark(const char *label, const char *format, ...)
 {
     struct paragraph line = labelled(label);
+    va_list arguments;
 
-    paragraph_add(&line, text);
+    va_start(arguments, format);
+    add_item(&line, format, arguments);
+    va_end(arguments);
     paragraph_end(&line);
 }
 
@@ -105,6 +124,11 @@ struct field_text field_text(const json_t *object, const char *name)
 json_int_t field_number(const json_t *object, const char *name)
 {
     return json_integer_value(json_object_get(object, name));
+}
+
+bool has_field(const json_t *object, const char *name)
+{
+    return json_object_get(object, name) != NULL;
 }
 
 bool field_is_true(const json_t *object, const char *name)
@@ -158,21 +182,7 @@ const char *admin_state_note(const json_t *object)
 
 bool is_guard(const json_t *service)
 {
-    return json_object_get(service, "guard") != NULL;
-}
-
-static bool has_udp_address(const json_t *addresses)
-{
-    for (size_t i = 0; i < json_array_size(addresses); i++)
-        if (strncmp(value_text(json_array_get(addresses, i)).text, "udp ", strlen("udp ")) == 0)
-            return true;
-    return false;
-}
-
-bool listens_on_udp(const json_t *service)
-{
-    return has_udp_address(json_object_get(service, "listen")) ||
-           has_udp_address(json_object_get(service, "sort_listen"));
+    return has_field(service, "guard");
 }
 
 const char *role_of(const json_t *director)

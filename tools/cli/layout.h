@@ -15,17 +15,20 @@ struct paragraph {
     int column;
 };
 
-/* An item follows a comma, and is broken only if no line can hold it. Takes ownership of `item`. */
-void paragraph_add(struct paragraph *paragraph, char *item);
+/* An item follows a comma, and is broken only if no line can hold it. */
+__attribute__((format(printf, 2, 3))) void paragraph_add(struct paragraph *paragraph,
+                                                         const char *format, ...);
 void paragraph_end(struct paragraph *paragraph);
 
 /* The lines of a block in `status` and `plan`. */
 struct paragraph labelled(const char *label);
 void add_figure(struct paragraph *line, const char *title, const json_t *object, const char *name);
+void add_if_given(struct paragraph *line, const char *title, const json_t *object,
+                  const char *name);
 void add_unless_zero(struct paragraph *line, const char *title, const json_t *object,
                      const char *name);
-/* A whole paragraph of one item. Takes ownership of `text`. */
-void print_remark(const char *label, char *text);
+/* A whole paragraph of one item. */
+__attribute__((format(printf, 2, 3))) void print_remark(const char *label, const char *format, ...);
 
 struct field_text {
     char text[256];
@@ -37,6 +40,7 @@ __attribute__((format(printf, 1, 2))) struct field_text text_format(const char *
 struct field_text field_text(const json_t *object, const char *name);
 struct field_text value_text(const json_t *value);
 json_int_t field_number(const json_t *object, const char *name);
+bool has_field(const json_t *object, const char *name);
 bool field_is_true(const json_t *object, const char *name);
 bool field_equals(const json_t *object, const char *name, const char *text);
 
@@ -47,7 +51,6 @@ struct field_text amount_text(double amount);
 /* What the state of a service or backend means; NULL while it is active. */
 const char *admin_state_note(const json_t *object);
 bool is_guard(const json_t *service);
-bool listens_on_udp(const json_t *service);
 /* Of a director: director, backup or spill. */
 const char *role_of(const json_t *director);
 /* ADDRESS:PORT, and /udp for a UDP session. */

@@ -56,28 +56,20 @@ static const struct {
     const char *flag;
     const char *placeholder; /* NULL for a switch */
     const char *help;
-    const char *short_flag;
 } options[OPTION_COUNT] = {
-    [OPTION_INSTANCE] = {"--instance", "NAME", "default: $PENSTOCK_INSTANCE, or else 'default'",
-                         NULL},
-    [OPTION_JSON] = {"--json", NULL, "print JSON, for scripts", NULL},
-    [OPTION_WAIT] = {"--wait", NULL, "return when the last connection has ended", NULL},
-    [OPTION_TIMEOUT] = {"--timeout", "TIME", "wait at most this long, then exit 1", NULL},
-    [OPTION_KILL] = {"--kill", NULL, "reset what remains, at once or at the timeout", NULL},
-    [OPTION_SORTER] = {"--sorter", NULL, "add a sorter in place of a director", NULL},
-    [OPTION_CLIENT] = {"--client", "CLIENT", "only this client's connections", NULL},
-    [OPTION_FORCE] = {"--force", NULL, "unload though connections are open, resetting them", NULL},
-    [OPTION_FLEET] = {"--fleet", NULL, "change the limit on every gateway of the fleet", NULL},
-    [OPTION_SERVICE_TIME] = {"--service-time", "TIME", "how long a connection keeps its slot",
-                             NULL},
-    [OPTION_RATE] = {"--rate", "N", "connections that arrive per second", NULL},
-    [OPTION_HELP] = {"--help", NULL, "show this help; also -h", "-h"},
-    [OPTION_VERSION] = {"--version", NULL, "show the version", NULL},
-};
-
-struct invocation {
-    const struct subcommand *subcommand;
-    struct call call;
+    [OPTION_INSTANCE] = {"--instance", "NAME", "default: $PENSTOCK_INSTANCE, or else 'default'"},
+    [OPTION_JSON] = {"--json", NULL, "print JSON, for scripts"},
+    [OPTION_WAIT] = {"--wait", NULL, "return when the last connection has ended"},
+    [OPTION_TIMEOUT] = {"--timeout", "TIME", "wait at most this long, then exit 1"},
+    [OPTION_KILL] = {"--kill", NULL, "reset what remains, at once or at the timeout"},
+    [OPTION_SORTER] = {"--sorter", NULL, "add a sorter in place of a director"},
+    [OPTION_CLIENT] = {"--client", "CLIENT", "only this client's connections"},
+    [OPTION_FORCE] = {"--force", NULL, "unload though connections are open, resetting them"},
+    [OPTION_FLEET] = {"--fleet", NULL, "change the limit on every gateway of the fleet"},
+    [OPTION_SERVICE_TIME] = {"--service-time", "TIME", "how long a connection keeps its slot"},
+    [OPTION_RATE] = {"--rate", "N", "connections that arrive per second"},
+    [OPTION_HELP] = {"--help", NULL, "show this help; also -h"},
+    [OPTION_VERSION] = {"--version", NULL, "show the version"},
 };
 
 int cli_fail(char *cause)
@@ -89,37 +81,28 @@ int cli_fail(char *cause)
     return EXIT_FAILURE;
 }
 
-static void print_help_entry(const char *name, const char *arguments, const char *help)
-{
-    AUTO_FREE char *usage = must_format("%s %s", name, arguments ? arguments : "");
-
-    if (strlen(usage) > USAGE_WIDTH)
-        printf("  %s\n  %*s  %s\n", usage, USAGE_WIDTH, "", help);
-    else
-        printf("  %-*s  %s\n", USAGE_WIDTH, usage, help);
-}
-
 static void print_help(void)
 {
     puts("Usage: penstock [--instance NAME] COMMAND\n");
     for (size_t i = 0; i < ARRAY_SIZE(subcommands); i++)
-        print_help_entry(subcommands[i].name, subcommands[i].usage, subcommands[i].help);
+        arguments_print_help(USAGE_WIDTH, subcommands[i].name, subcommands[i].usage,
+                             subcommands[i].help);
     putchar('\n');
     for (size_t i = 0; i < OPTION_COUNT; i++)
-        print_help_entry(options[i].flag, options[i].placeholder, options[i].help);
+        arguments_print_help(USAGE_WIDTH, options[i].flag, options[i].placeholder, options[i].help);
     puts("\n"
          "TARGET is conductor, SERVICE or SERVICE/BACKEND.\n"
          "CLIENT is ADDRESS, ADDRESS:PORT or a prefix such as 192.0.2.0/24.\n"
          "Exit status: 0 done, 1 failed, 2 misuse.");
 }
 
-static char *take_subcommand(struct invocation *invocation, const char *word)
+static char *take_subcommand(struct call *call, const char *word)
 {
     struct spelling spelling = {.word = word};
 
     for (size_t i = 0; i < ARRAY_SIZE(subcommands); i++) {
         if (strcmp(word, subcommands[i].name) == 0) {
-            invocation->subcommand = &subcommands[i];
+            call->subcommand = &subcommands[i];
             return NULL;
         }
         spelling_offer(&spelling, subcommands[i].name);
@@ -127,16 +110,16 @@ static char *take_subcommand(struct invocation *invocation, const char *word)
     return spelling_complain(&spelling, "unknown command");
 }
 
-static char *take_operand(struct invocation *invocation, const char *word)
+static char *take_operand(struct call *call, const char *word)
 {
-    const struct subcommand *subcommand = invocation->subcommand;
+    const struct subcommand *subcommand = call->subcommand;
 
     if (!subcommand)
-        return take_subcommand(invocation, word);
-    if (invocation->call.operand_count == subcommand->most_operands)
+        return take_subcommand(call, word);
+    if (call->operand_count == subcommand->most_operands)
         return must_format("unexpected %s; usage: penstock %s%s%s", quote(word).text,
                            subcommand->name, subcommand->usage[0] ? " " : "", subcommand->usage);
-    invocation->call.operands[invocation->call.operand_count++] = word;
+    call->operands[call->operand_count++] = word;
     return NULL;
 }
 
@@ -146,7 +129,7 @@ static char *take_flag(struct call *call, struct arguments *arguments)
 
     for (size_t i = 0; i < OPTION_COUNT; i++) {
         spelling_offer(&spelling, options[i].flag);
-        if (!arguments_match(arguments, options[i].flag, options[i].short_flag))
+        if (!arguments_match(arguments, options[i].flag, i == OPTION_HELP ? "-h" : NULL))
             continue;
         if (!options[i].placeholder)
             return arguments_take_switch(arguments, &call->given[i]);
@@ -156,51 +139,48 @@ static char *take_flag(struct call *call, struct arguments *arguments)
     return spelling_complain(&spelling, "unknown flag");
 }
 
-static char *check_complete(const struct invocation *invocation)
+static char *check_complete(const struct call *call)
 {
-    const struct subcommand *subcommand = invocation->subcommand;
+    const struct subcommand *subcommand = call->subcommand;
 
     if (!subcommand)
         return must_format("a command is missing");
-    if (invocation->call.operand_count < subcommand->least_operands)
+    if (call->operand_count < subcommand->least_operands)
         return must_format("usage: penstock %s %s", subcommand->name, subcommand->usage);
     for (size_t i = 0; i < OPTION_COUNT; i++)
-        if (invocation->call.given[i] && !((subcommand->options | GENERAL_OPTIONS) & 1U << i))
+        if (call->given[i] && !((subcommand->options | GENERAL_OPTIONS) & 1U << i))
             return must_format("%s does not take %s", subcommand->name, options[i].flag);
     return NULL;
 }
 
-static char *read_arguments(struct invocation *invocation, char **argv)
+static char *read_arguments(struct call *call, char **argv)
 {
     struct arguments arguments = {.rest = argv + 1};
-    struct call *call = &invocation->call;
 
     while (arguments_next(&arguments)) {
-        char *fault = arguments.flag[0] ? take_flag(call, &arguments)
-                                        : take_operand(invocation, arguments.word);
+        char *fault =
+            arguments.flag[0] ? take_flag(call, &arguments) : take_operand(call, arguments.word);
 
         if (fault || call->given[OPTION_HELP] || call->given[OPTION_VERSION])
             return fault;
     }
-    char *fault = check_complete(invocation);
-
-    return fault ? fault : instance_init(&call->instance, call->values[OPTION_INSTANCE]);
+    return check_complete(call) ?: instance_init(&call->instance, call->values[OPTION_INSTANCE]);
 }
 
 int main(int, char **argv)
 {
-    struct invocation invocation = {};
-    char *fault = read_arguments(&invocation, argv);
+    struct call call = {};
+    char *fault = read_arguments(&call, argv);
     int status = EXIT_SUCCESS;
 
     if (fault)
         return arguments_misuse("penstock", fault);
-    if (invocation.call.given[OPTION_HELP])
+    if (call.given[OPTION_HELP])
         print_help();
-    else if (invocation.call.given[OPTION_VERSION])
+    else if (call.given[OPTION_VERSION])
         puts("penstock " PENSTOCK_VERSION);
-    else if (invocation.subcommand)
-        status = invocation.subcommand->run(&invocation.call);
+    else if (call.subcommand)
+        status = call.subcommand->run(&call);
     if (fflush(stdout) != 0 || ferror(stdout))
         return cli_fail(must_format("cannot write the output: %s", strerror(errno)));
     return status;

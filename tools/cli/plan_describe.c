@@ -175,8 +175,7 @@ static json_t *describe_service(const struct gateway *gateway, const struct serv
 
     put_text(object, "name", service->name);
     put_limit(object, "connections", capacity.connections);
-    if (capacity.bound_by)
-        put_text(object, "bound_by", capacity.bound_by);
+    put_text(object, "bound_by", capacity.bound_by);
     if (service->guard_count)
         put_text(object, "range", service->observe ? "observing" : "guard");
     else
@@ -217,7 +216,6 @@ json_t *plan_describe(const struct config *config, const struct load *loads)
         json_array_append_new(services, describe_service(&gateway, &config->services[i], loads[i]));
     json_t *conductor = describe_conductor(&gateway.totals);
 
-    if (config->fleet.name)
-        put_text(conductor, "fleet", config->fleet.name);
+    put_text(conductor, "fleet", config->fleet.name);
     return json_pack("{s:o,s:o}", "conductor", conductor, "services", services);
 }

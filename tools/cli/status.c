@@ -1,7 +1,7 @@
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
-#include "backend_table.h"
 #include "base/memory.h"
 #include "cli.h"
 #include "client.h"
@@ -9,18 +9,17 @@
 #include "control/json_text.h"
 #include "layout.h"
 
-static void print_pace(const json_t *status)
+static void print_daemon(const json_t *status)
 {
     struct paragraph line = labelled("daemon");
 
-    paragraph_add(&line, must_format("mode %s%s", field_text(status, "current_mode").text,
-                                     field_equals(status, "mode", "auto") ? "" : " (pinned)"));
+    paragraph_add(&line, "mode %s%s", field_text(status, "current_mode").text,
+                  field_equals(status, "mode", "auto") ? "" : " (pinned)");
     add_figure(&line, "Workers", status, "workers");
     add_figure(&line, "busy", status, "workers_busy");
     if (json_object_get(status, "fleet"))
-        paragraph_add(&line,
-                      must_format("Fleet %s%s", field_text(status, "fleet").text,
-                                  field_is_true(status, "fleet_joined") ? "" : " (not joined)"));
+        paragraph_add(&line, "Fleet %s%s", field_text(status, "fleet").text,
+                      field_is_true(status, "fleet_joined") ? "" : " (not joined)");
     add_unless_zero(&line, "silent members", status, "fleet_silent");
     add_unless_zero(&line, "disputed limits", status, "fleet_disputed");
     paragraph_end(&line);
@@ -30,10 +29,10 @@ static void print_pool(const json_t *status, const char *label, const char *prot
 {
     const json_t *pool = json_object_get(json_object_get(status, "pools"), protocol);
 
-    print_remark(label, must_format("%s: %s of %s in use; MIN %s, MAX %s, STEP %s", protocol,
-                                    field_text(pool, "in_use").text,
-                                    field_text(pool, "capacity").text, field_text(pool, "min").text,
-                                    field_text(pool, "max").text, field_text(pool, "step").text));
+    print_remark(label, "%s: %s of %s in use; MIN %s, MAX %s, STEP %s", protocol,
+                 field_text(pool, "in_use").text, field_text(pool, "capacity").text,
+                 field_text(pool, "min").text, field_text(pool, "max").text,
+                 field_text(pool, "step").text);
 }
 
 static void print_conductor(const json_t *status)
@@ -44,7 +43,7 @@ static void print_conductor(const json_t *status)
            field_text(status, "version").text, field_text(status, "pid").text,
            span_text(field_number(status, "uptime_ms")).text);
     if (field_is_true(status, "draining"))
-        print_remark("state", must_format("draining: every listening port is given up"));
+        print_remark("state", "draining: every listening port is given up");
     add_figure(&line, "open", status, "open");
     add_figure(&line, "flows", status, "flows");
     add_unless_zero(&line, "events lost", status, "events_lost");
@@ -55,12 +54,12 @@ static void print_conductor(const json_t *status)
     paragraph_end(&line);
     print_pool(status, "pools", "tcp");
     print_pool(status, "", "udp");
-    print_pace(status);
+    print_daemon(status);
     if (json_object_get(status, "config_error"))
-        print_remark("WARNING", must_format("%s", field_text(status, "config_error").text));
+        print_remark("WARNING", "%s", field_text(status, "config_error").text);
     if (json_is_false(json_object_get(status, "ebpf")))
-        print_remark("eBPF", must_format("off, so everything goes by relay: %s",
-                                         field_text(status, "ebpf_error").text));
+        print_remark("eBPF", "off, so everything goes by relay: %s",
+                     field_text(status, "ebpf_error").text);
 }
 
 static void add_addresses(struct paragraph *line, const json_t *service, const char *name,
@@ -69,8 +68,7 @@ static void add_addresses(struct paragraph *line, const json_t *service, const c
     const json_t *addresses = json_object_get(service, name);
 
     for (size_t i = 0; i < json_array_size(addresses); i++)
-        paragraph_add(line,
-                      must_format("%s%s", value_text(json_array_get(addresses, i)).text, note));
+        paragraph_add(line, "%s%s", value_text(json_array_get(addresses, i)).text, note);
 }
 
 static void print_listeners(const json_t *service)
@@ -91,7 +89,7 @@ static void add_time(struct paragraph *line, const char *title, const json_t *se
     json_int_t milliseconds = field_number(service, name);
 
     if (milliseconds)
-        paragraph_add(line, must_format("%s %.10gs", title, (double)milliseconds / 1000));
+        paragraph_add(line, "%s %.10gs", title, (double)milliseconds / 1000);
     else
         add_figure(line, title, service, name);
 }
@@ -101,6 +99,14 @@ static void add_if_limited(struct paragraph *line, const char *title, const json
 {
     if (json_is_integer(json_object_get(service, name)))
         add_figure(line, title, service, name);
+}
+
+static bool has_udp_address(const json_t *addresses)
+{
+    for (size_t i = 0; i < json_array_size(addresses); i++)
+        if (strncmp(value_text(json_array_get(addresses, i)).text, "udp ", strlen("udp ")) == 0)
+            return true;
+    return false;
 }
 
 static void print_limits(const json_t *service)
@@ -117,7 +123,8 @@ static void print_limits(const json_t *service)
     add_if_limited(&line, "share", service, "total_share");
     add_unless_zero(&line, "stranded", service, "total_stranded");
     add_unless_zero(&line, "Reserve", service, "reserve");
-    if (listens_on_udp(service)) {
+    if (has_udp_address(json_object_get(service, "listen")) ||
+        has_udp_address(json_object_get(service, "sort_listen"))) {
         add_time(&line, "SessionTimeout", service, "session_timeout_ms");
         add_if_limited(&line, "Replies", service, "replies");
     }
@@ -139,11 +146,10 @@ static void print_load(const json_t *service)
     add_figure(&line, "waiting", service, "waiting");
     add_unless_zero(&line, "closing", service, "closing");
     paragraph_end(&line);
-    print_remark("lane",
-                 must_format("%s: kernel %s, relay %s", field_text(service, "lane").text,
-                             field_text(lanes, "kernel").text, field_text(lanes, "relay").text));
+    print_remark("lane", "%s: kernel %s, relay %s", field_text(service, "lane").text,
+                 field_text(lanes, "kernel").text, field_text(lanes, "relay").text);
     if (field_is_true(service, "proving"))
-        print_remark("flood", must_format("defence on: clients must finish the handshake first"));
+        print_remark("flood", "defence on: clients must finish the handshake first");
     line = labelled("served");
     add_figure(&line, "kernel", served, "kernel");
     add_figure(&line, "relay", served, "relay");
@@ -162,11 +168,9 @@ static void print_reasons(const char *label, const json_t *service, const char *
 
     for (void *at = json_object_iter(counts); at; at = json_object_iter_next(counts, at)) {
         const char *reason = json_object_iter_key(at);
-        AUTO_FREE char *title =
-            json_integer_value(json_object_iter_value(at)) ? text_ascii(reason) : NULL;
+        AUTO_FREE char *title = text_ascii(reason);
 
-        if (title)
-            add_figure(&line, title, counts, reason);
+        add_unless_zero(&line, title, counts, reason);
     }
     paragraph_end(&line);
 }
@@ -179,7 +183,7 @@ static void print_guard_load(const json_t *service)
     add_figure(&line, "peak", service, "peak");
     paragraph_end(&line);
     if (field_is_true(service, "observe"))
-        print_remark("observe", must_format("yes: it counts the excess, and refuses nobody"));
+        print_remark("observe", "yes: it counts the excess, and refuses nobody");
     print_reasons("excess", service, "would_refuse");
 }
 
@@ -193,7 +197,7 @@ static void print_for_people(const json_t *status)
 
         printf("\nService %s\n", field_text(service, "name").text);
         if (admin_state_note(service))
-            print_remark("state", must_format("%s", admin_state_note(service)));
+            print_remark("state", "%s", admin_state_note(service));
         print_listeners(service);
         print_limits(service);
         if (is_guard(service))

@@ -14,10 +14,9 @@
 #define INTERVAL_REFRESHES 5
 #define TIMEOUT_SECONDS 2 /* short, since keys are not read meanwhile */
 
-static struct interval interval_of(const json_t *history)
+static const json_t *latest_of(const json_t *history)
 {
-    return (struct interval){json_array_get(history, 0),
-                             json_array_get(history, json_array_size(history) - 1)};
+    return json_array_get(history, json_array_size(history) - 1);
 }
 
 /* A new daemon's totals cannot be compared with the last one's. */
@@ -35,7 +34,7 @@ static char *sample(const struct query *query, json_t *history)
 
     if (fault)
         return text_ascii(fault);
-    if (!continues(interval_of(history).latest, status))
+    if (!continues(latest_of(history), status))
         json_array_clear(history);
     if (json_array_size(history) > INTERVAL_REFRESHES)
         json_array_remove(history, 0);
@@ -46,13 +45,12 @@ static char *sample(const struct query *query, json_t *history)
 /* Returns false when the user quits. */
 static bool show_until_refresh(const json_t *history, const char *warning)
 {
-    struct interval interval = interval_of(history);
     uint64_t due = clock_now() + REFRESH_MS;
     enum input input = INPUT_REDRAW;
 
     for (uint64_t now = clock_now(); now < due && input != INPUT_QUIT; now = clock_now()) {
         if (input == INPUT_REDRAW)
-            dashboard_draw(&interval, warning);
+            dashboard_draw(json_array_get(history, 0), latest_of(history), warning);
         input = screen_await_input((int)(due - now));
     }
     return input != INPUT_QUIT;

@@ -60,11 +60,9 @@ static const char *read_endpoint(const char *word, struct endpoint *endpoint)
         return "is a URL; write ADDRESS:PORT";
     if (!bracketed && *colon && strchr(colon + 1, ':'))
         return "needs brackets around an IPv6 address, as in [2001:db8::1]:80";
-    const char *fault = read_address(host, length, &endpoint->address);
-
-    if (fault)
-        return fault;
-    return *colon == ':' ? read_port(colon + 1, endpoint) : "has no port; write ADDRESS:PORT";
+    return read_address(host, length, &endpoint->address)
+               ?: (*colon == ':' ? read_port(colon + 1, endpoint)
+                                 : "has no port; write ADDRESS:PORT");
 }
 
 static const char *check_routable(const struct address *address)
@@ -108,7 +106,7 @@ char *parse_listen_address(const char *word, struct listen_config *listen)
         return complain(word, "is not an address; for every address write :PORT");
     const char *fault = read_endpoint(word, &listen->endpoint);
 
-    return complain(word, fault ? fault : check_routable(&listen->endpoint.address));
+    return complain(word, fault ?: check_routable(&listen->endpoint.address));
 }
 
 struct address_text config_listen_text(const struct listen_config *listen)
@@ -220,10 +218,8 @@ char *parse_backend_address(const char *word, struct backend_config *backend)
         return parse_host(word, backend);
     if (is_bare_port(word))
         return complain(word, "has no IP address; for this host write 127.0.0.1:PORT");
-    const char *fault = read_endpoint(word, &parsed);
+    const char *fault = read_endpoint(word, &parsed) ?: check_one_host(&parsed.address);
 
-    if (!fault)
-        fault = check_one_host(&parsed.address);
     if (!fault)
         backend->endpoint = parsed;
     return complain(word, fault);
@@ -231,9 +227,7 @@ char *parse_backend_address(const char *word, struct backend_config *backend)
 
 char *parse_source_address(const char *word, struct address *address)
 {
-    const char *fault = read_address(word, strlen(word), address);
-
-    return complain(word, fault ? fault : check_one_host(address));
+    return complain(word, read_address(word, strlen(word), address) ?: check_one_host(address));
 }
 
 static struct address network_of(const struct prefix *prefix)

@@ -56,6 +56,16 @@ char *arguments_take_switch(const struct arguments *arguments, bool *given)
     return arguments->attached ? must_format("%s takes no value", arguments->flag) : NULL;
 }
 
+void arguments_print_help(int width, const char *name, const char *rest, const char *help)
+{
+    AUTO_FREE char *usage = must_format("%s %s", name, rest ?: "");
+
+    if (strlen(usage) > (size_t)width)
+        printf("  %s\n  %*s  %s\n", usage, width, "", help);
+    else
+        printf("  %-*s  %s\n", width, usage, help);
+}
+
 int arguments_misuse(const char *program, char *cause)
 {
     fprintf(stderr, "%s: %s\nTry '%s --help'.\n", program, cause, program);

@@ -27,5 +27,7 @@ const char *arguments_value(struct arguments *arguments);
 char *arguments_take_once(struct arguments *arguments, const char **value);
 char *arguments_take_switch(const struct arguments *arguments, bool *given);
 
+/* An entry of --help. `rest` follows the name, and may be NULL. */
+void arguments_print_help(int width, const char *name, const char *rest, const char *help);
 /* Prints the cause, which it frees, and where to find help. Returns EXIT_MISUSE. */
 int arguments_misuse(const char *program, char *cause);

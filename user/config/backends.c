@@ -62,7 +62,7 @@ static void read_definition(struct draft *draft, struct block *service, bool sor
     nesting_open(&nesting, SCOPE_SERVICE, service);
     if (!fault)
         statement_apply(draft, &nesting, opener, lexer.words, lexer.word_count);
-    report_error(&draft->report, &draft->origin, fault);
+    draft_fail(draft, fault);
     free(lexer.words);
 }
 
@@ -70,8 +70,7 @@ static char *build(const struct service_config *service, bool sorter, const char
                    const char *definition, struct backend_config *backend)
 {
     AUTO_FREE char *messages = NULL;
-    size_t size;
-    FILE *out = must_open_text(&messages, &size);
+    FILE *out = must_open_text(&messages);
     struct draft draft;
 
     draft_init(&draft, ORIGIN);
@@ -104,9 +103,8 @@ char *config_add_backend(struct config *config, const char *target, bool sorter,
     struct service_config *service = &config->services[found.service];
     struct backend_config backend;
 
-    fault = check_room(config, service, target, slash + 1);
-    if (!fault)
-        fault = build(service, sorter, slash + 1, definition, &backend);
+    fault = check_room(config, service, target, slash + 1)
+                ?: build(service, sorter, slash + 1, definition, &backend);
     if (fault)
         return fault;
     if (sorter)

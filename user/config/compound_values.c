@@ -11,35 +11,43 @@
 
 #define HTTP_STATUS_LEAST 100
 #define HTTP_STATUS_MOST 599
+#define POOL_FORM "tcp|udp MIN MAX STEP"
+#define THRESHOLDS_FORM "BATCH POLL"
+#define FLEET_FORM "NAME URL..."
 
 #define MULTIMAX_OWNER(field) CONTAINER_OF(field, struct backend_config, multimax)
 
-static char *parse_tuned_range(char *rest, struct span *range)
+/* Two positive numbers in rising order. The names are for the message. */
+static char *parse_span(const char *const words[2], const char *low, const char *high,
+                        struct span *field)
 {
     static const struct bounds positive = {.least = 1};
-    const char *least = next_word(&rest);
-    const char *most = next_word(&rest);
+    struct span span = {};
+    char *fault = count_type.parse(words[0], &positive, &span.least)
+                      ?: count_type.parse(words[1], &positive, &span.most);
 
-    if (!most || next_word(&rest))
-        return must_format("auto takes two numbers: auto MIN MAX");
-    char *fault = count_type.parse(least, &positive, &range->least);
-
+    if (!fault && span.least > span.most)
+        fault = must_format("%s %u is above %s %u", low, span.least, high, span.most);
     if (!fault)
-        fault = count_type.parse(most, &positive, &range->most);
-    if (!fault && range->least > range->most)
-        fault = must_format("MIN %u is above MAX %u", range->least, range->most);
+        *field = span;
     return fault;
+}
+
+static bool is_fixed_limit(const char *first)
+{
+    return strcasecmp(first, "auto") != 0;
 }
 
 static char *parse_multimax(const char *value, const struct bounds *bounds, void *field)
 {
-    AUTO_FREE char *copy = must_format("%s", value);
-    char *rest = copy;
-    const char *first = next_word(&rest);
+    AUTO_FREE struct words *words = split_words(value);
+    bool tuned = words->count && !is_fixed_limit(words->at[0]);
     struct span range = {};
-    char *fault = first && strcasecmp(first, "auto") == 0
-                      ? parse_tuned_range(rest, &range)
-                      : count_type.parse(value, bounds, &range.most);
+
+    if (tuned && words->count != 3)
+        return must_format("auto takes two numbers: auto MIN MAX");
+    char *fault = tuned ? parse_span(words->at + 1, "MIN", "MAX", &range)
+                        : count_type.parse(value, bounds, &range.most);
 
     if (!fault) {
         MULTIMAX_OWNER(field)->multimax = range.most;
@@ -56,14 +64,9 @@ static char *multimax_text(const void *field)
                  : count_type.text(field);
 }
 
-static size_t multimax_words(const char *first)
+static char *parse_text(const char *word, const struct bounds *bounds, void *field)
 {
-    return strcasecmp(first, "auto") == 0 ? 3 : 1;
-}
-
-static char *parse_text(const char *word, const char *marks, void *field)
-{
-    char *fault = check_characters(word, marks, CONFIG_TEXT_MAX);
+    char *fault = check_characters(word, bounds->marks, bounds->most ?: CONFIG_TEXT_MAX);
 
     if (!fault)
         *(const char **)field = intern(word);
@@ -75,50 +78,23 @@ static char *plain_text(const void *field)
     return must_format("%s", *(const char *const *)field);
 }
 
-static char *parse_check_host(const char *word, const struct bounds *, void *field)
-{
-    return parse_text(word, "-._:[]", field);
-}
-
-static char *parse_agent_send(const char *word, const struct bounds *, void *field)
-{
-    return parse_text(word, "-._:/@+", field);
-}
-
-static char *parse_member(const char *word, const struct bounds *, void *field)
-{
-    return parse_text(word, "-._:/@", field);
-}
-
 /* systemd writes a dash in a cgroup's name as \x2d. */
 static char *parse_path(const char *word, const struct bounds *, void *field)
 {
-    char *fault = word[0] == '/' ? check_characters(word, PATH_MARKS "\\", PATH_MAX - 1)
-                                 : must_format("%s is not an absolute path", quote(word).text);
-
-    if (!fault)
-        *(const char **)field = intern(word);
-    return fault;
+    if (word[0] != '/')
+        return must_format("%s is not an absolute path", quote(word).text);
+    return parse_text(word, &(struct bounds){.most = PATH_MAX - 1, .marks = PATH_MARKS "\\"},
+                      field);
 }
 
-static char *parse_dns_check(const char *name, struct check_method *method)
+static bool takes_no_path(const char *kind)
 {
-    char *fault = name ? check_domain_name(name)
-                       : must_format("dns needs a name to ask for, as in dns example.com");
-
-    if (!fault) {
-        method->kind = CHECK_DNS;
-        method->path = intern(name);
-    }
-    return fault;
+    return strcasecmp(kind, "http") != 0 && strcasecmp(kind, "dns") != 0;
 }
 
 static char *parse_check(const char *value, const struct bounds *, void *field)
 {
-    AUTO_FREE char *copy = must_format("%s", value);
-    char *rest = copy;
-    const char *kind = next_word(&rest);
-    const char *path = next_word(&rest);
+    AUTO_FREE struct words *words = split_words(value);
     struct check_method *method = field;
 
     if (strcasecmp(value, "tcp") == 0) {
@@ -126,18 +102,22 @@ static char *parse_check(const char *value, const struct bounds *, void *field)
         method->path = NULL;
         return NULL;
     }
-    bool dns = kind && strcasecmp(kind, "dns") == 0;
-
-    if (!kind || (!dns && strcasecmp(kind, "http") != 0) || next_word(&rest))
+    if (!words->count || words->count > 2 || takes_no_path(words->at[0]))
         return must_format("%s is not none, tcp, http PATH or dns NAME", quote(value).text);
-    if (dns)
-        return parse_dns_check(path, method);
-    if (!path || path[0] != '/')
-        return must_format("http needs a path that starts with /, as in http /health");
-    char *fault = parse_text(path, PATH_MARKS, (void *)&method->path);
+    bool dns = strcasecmp(words->at[0], "dns") == 0;
+    const char *path = words->at[1];
 
-    if (!fault)
-        method->kind = CHECK_HTTP;
+    if (dns && !path)
+        return must_format("dns needs a name to ask for, as in dns example.com");
+    if (!dns && (!path || path[0] != '/'))
+        return must_format("http needs a path that starts with /, as in http /health");
+    char *fault =
+        dns ? check_domain_name(path) : check_characters(path, PATH_MARKS, CONFIG_TEXT_MAX);
+
+    if (!fault) {
+        method->kind = dns ? CHECK_DNS : CHECK_HTTP;
+        method->path = intern(path);
+    }
     return fault;
 }
 
@@ -148,11 +128,6 @@ static char *check_text(const void *field)
     if (method->kind == CHECK_TCP)
         return must_format("tcp");
     return must_format("%s %s", method->kind == CHECK_DNS ? "dns" : "http", method->path);
-}
-
-static size_t check_words(const char *first)
-{
-    return strcasecmp(first, "http") == 0 || strcasecmp(first, "dns") == 0 ? 2 : 1;
 }
 
 static char *parse_check_status(const char *word, const struct bounds *, void *field)
@@ -181,18 +156,16 @@ static char *check_status_text(const void *field)
 
 static char *parse_idle_timeout(const char *value, const struct bounds *bounds, void *field)
 {
-    AUTO_FREE char *copy = must_format("%s", value);
-    char *rest = copy;
-    const char *most = next_word(&rest);
-    const char *least = next_word(&rest);
+    AUTO_FREE struct words *words = split_words(value);
     struct span times = {};
 
-    if (!most || next_word(&rest))
+    if (!words->count || words->count > 2)
         return must_format("%s is not MAX, MAX MIN or off", quote(value).text);
-    char *fault = duration_type.parse(most, bounds, &times.most);
+    const char *most = words->at[0];
+    const char *least = words->at[1] ?: most;
+    char *fault = duration_type.parse(most, bounds, &times.most)
+                      ?: duration_type.parse(least, bounds, &times.least);
 
-    if (!fault)
-        fault = duration_type.parse(least ? least : most, bounds, &times.least);
     if (!fault && times.least > times.most)
         fault = must_format("MIN %s is above MAX %s; MAX comes first", least, most);
     if (!fault)
@@ -215,20 +188,119 @@ static json_t *describe_idle_timeout(const void *field)
     return json_integer(((const struct span *)field)->most);
 }
 
-static size_t idle_timeout_words(const char *first)
+static bool is_off(const char *first)
 {
-    return strcasecmp(first, "off") == 0 ? 1 : 2;
+    return strcasecmp(first, "off") == 0;
+}
+
+static char *parse_pool(const char *value, const struct bounds *bounds, void *field)
+{
+    AUTO_FREE struct words *words = split_words(value);
+    struct pool_size size = {};
+
+    if (words->count != 4 || !is_protocol(words->at[0]))
+        return must_format("%s is not " POOL_FORM, quote(value).text);
+    char *fault = count_type.parse(words->at[1], &(struct bounds){.most = bounds->most}, &size.least)
+        ?: count_type.parse(words->at[2], bounds, &size.most)
+        ?: count_type.parse(words->at[3], &(struct bounds){.least = 1, .most = bounds->most}, &size.step);
+
+    if (!fault && size.least > size.most)
+        fault = must_format("MIN %u is above MAX %u", size.least, size.most);
+    if (!fault)
+        *(struct pool_size *)field = size;
+    return fault;
+}
+
+static char *pool_text(const void *field)
+{
+    const struct pool_size *size = field;
+    AUTO_FREE char *most = count_type.text(&size->most);
+
+    return must_format("%u %s %u", size->least, most, size->step);
+}
+
+static char *parse_thresholds(const char *value, const struct bounds *, void *field)
+{
+    AUTO_FREE struct words *words = split_words(value);
+
+    if (words->count != 2)
+        return must_format("%s is not " THRESHOLDS_FORM ", in events a second", quote(value).text);
+    return parse_span(words->at, "BATCH", "POLL", field);
+}
+
+static char *thresholds_text(const void *field)
+{
+    const struct span *rates = field;
+
+    return must_format("%u %u", rates->least, rates->most);
+}
+
+static json_t *describe_thresholds(const void *field)
+{
+    const struct span *rates = field;
+
+    return json_pack("{s:i,s:i}", "batch", (int)rates->least, "poll", (int)rates->most);
+}
+
+static char *add_url(struct fleet_config *fleet, const char *url)
+{
+    const char *scheme = strncasecmp(url, "https:", strlen("https:")) == 0 ? "https://" : "http://";
+    bool known = strncasecmp(url, scheme, strlen(scheme)) == 0;
+    const char *rest = known ? url + strlen(scheme) : "";
+    size_t length = strcspn(rest, "/");
+    AUTO_FREE char *place = must_format("%.*s", (int)length, rest);
+    struct backend_config server = {};
+
+    if (!length || (rest[length] && rest[length + 1]))
+        return must_format("%s is not http://HOST:PORT or https://HOST:PORT", quote(url).text);
+    if (fleet->url_count == CONFIG_FLEET_URLS_MAX)
+        return must_format("more than %d URLs", CONFIG_FLEET_URLS_MAX);
+    char *fault = parse_backend_address(place, &server);
+    AUTO_FREE char *text = must_format("%s%s", scheme, config_backend_text(&server).text);
+
+    if (!fault)
+        fleet->urls[fleet->url_count++] = intern(text);
+    return fault;
+}
+
+static char *parse_fleet(const char *value, const struct bounds *, void *field)
+{
+    AUTO_FREE struct words *words = split_words(value);
+    struct fleet_config fleet = *(struct fleet_config *)field;
+
+    if (words->count < 2 || strstr(words->at[0], "://"))
+        return must_format("write " FLEET_FORM ", as in shop http://10.0.0.5:2379");
+    char *fault = check_characters(words->at[0], "-._", CONFIG_NAME_MAX);
+
+    fleet.url_count = 0;
+    for (size_t i = 1; i < words->count && !fault; i++)
+        fault = add_url(&fleet, words->at[i]);
+    if (fault)
+        return fault;
+    fleet.name = intern(words->at[0]);
+    *(struct fleet_config *)field = fleet;
+    return NULL;
+}
+
+static char *fleet_text(const void *field)
+{
+    const struct fleet_config *fleet = field;
+    AUTO_FREE char *urls = join_words(fleet->urls, fleet->url_count);
+
+    return must_format("%s %s", fleet->name, urls);
 }
 
 const struct value_type multimax_type = {.placeholder = "N",
                                          .parse = parse_multimax,
                                          .text = multimax_text,
                                          .describe = describe_number,
-                                         .words = multimax_words};
+                                         .words = 3,
+                                         .stands_alone = is_fixed_limit};
 const struct value_type check_type = {.placeholder = "tcp|http PATH|dns NAME",
                                       .parse = parse_check,
                                       .text = check_text,
-                                      .words = check_words};
+                                      .words = 2,
+                                      .stands_alone = takes_no_path};
 const struct value_type check_status_type = {
     .placeholder = "CODE|LOW-HIGH", .parse = parse_check_status, .text = check_status_text};
 const struct value_type idle_timeout_type = {.placeholder = "MAX [MIN]",
@@ -236,14 +308,17 @@ const struct value_type idle_timeout_type = {.placeholder = "MAX [MIN]",
                                              .parse = parse_idle_timeout,
                                              .text = idle_timeout_text,
                                              .describe = describe_idle_timeout,
-                                             .words = idle_timeout_words};
-const struct value_type check_host_type = {
-    .placeholder = "HOST", .parse = parse_check_host, .text = plain_text};
-const struct value_type agent_send_type = {
-    .placeholder = "WORD", .parse = parse_agent_send, .text = plain_text};
-const struct value_type member_type = {
-    .placeholder = "NAME", .parse = parse_member, .text = plain_text};
+                                             .words = 2,
+                                             .stands_alone = is_off};
+const struct value_type text_type = {.parse = parse_text, .text = plain_text};
 const struct value_type path_type = {
-    .placeholder = "PATH", .parse = parse_path, .text = plain_text};
-const struct value_type file_type = {
     .placeholder = "FILE", .parse = parse_path, .text = plain_text};
+const struct value_type pool_type = {
+    .placeholder = POOL_FORM, .parse = parse_pool, .text = pool_text, .words = 4};
+const struct value_type thresholds_type = {.placeholder = THRESHOLDS_FORM,
+                                           .parse = parse_thresholds,
+                                           .text = thresholds_text,
+                                           .describe = describe_thresholds,
+                                           .words = 2};
+const struct value_type fleet_type = {
+    .placeholder = FLEET_FORM, .parse = parse_fleet, .text = fleet_text, .words = SIZE_MAX};

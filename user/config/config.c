@@ -185,14 +185,6 @@ static char *wrong_target(const struct config *config, const struct resolved_tar
                        service->director_count ? service->directors[0].name : "NAME");
 }
 
-/* Takes ownership of `conflict`, which may be NULL. */
-static char *about(const char *target, char *conflict)
-{
-    AUTO_FREE char *remark = conflict;
-
-    return remark ? must_format("%s %s", target, remark) : NULL;
-}
-
 static char *find_conflict(const struct config *config, const struct resolved_target *resolved)
 {
     if (resolved->scope == SCOPE_CONDUCTOR)
@@ -203,13 +195,12 @@ static char *find_conflict(const struct config *config, const struct resolved_ta
         const struct backend_config *backend = resolved->fields;
         AUTO_FREE char *name = must_format("%s/%s", service->name, backend->name);
 
-        return about(name,
-                     backend_conflict(service, backend,
-                                      (size_t)resolved->target.backend >= service->director_count));
+        return fault_about(
+            name, " ",
+            backend_conflict(service, backend,
+                             (size_t)resolved->target.backend >= service->director_count));
     }
-    char *fault = about(service->name, service_conflict(service));
-
-    return fault ? fault : reserve_conflict(config);
+    return fault_about(service->name, " ", service_conflict(service)) ?: reserve_conflict(config);
 }
 
 static char *store_unless_in_conflict(struct config *config, const struct resolved_target *resolved,
@@ -230,7 +221,8 @@ static char *store_unless_in_conflict(struct config *config, const struct resolv
 static char *store_rules(struct config *config, struct service_config *service,
                          const struct setting *setting, const char *value)
 {
-    size_t count = strcasecmp(value, "none") == 0 ? 0 : count_words(value);
+    AUTO_FREE struct words *words = split_words(value);
+    size_t count = strcasecmp(value, "none") == 0 ? 0 : words->count;
 
     for (size_t i = 0; i < config->service_count; i++)
         count += config->services[i].access_rule_count;
@@ -249,15 +241,15 @@ char *config_set(struct config *config, const char *target, const char *key, con
 
     if (fault)
         return fault;
-    const struct setting *setting = setting_find(key, resolved.scope);
+    const struct setting *setting =
+        setting_find(key, resolved.scope) ?: setting_find(key, SCOPE_BACKEND);
 
-    if (!setting)
-        setting = setting_find(key, SCOPE_BACKEND);
     if (!setting)
         return setting_unknown(key);
     if (resolved.target.service >= 0)
-        fault = about(target,
-                      key_conflict(setting, config->services[resolved.target.service].guard_count));
+        fault = fault_about(
+            target, " ",
+            key_conflict(setting, config->services[resolved.target.service].guard_count));
     if (fault)
         return fault;
     if (!setting->live)

@@ -12,6 +12,11 @@
 #include "config/text.h"
 #include "config/validate.h"
 
+void draft_fail(struct draft *draft, char *cause)
+{
+    report_error(&draft->report, &draft->origin, cause);
+}
+
 bool draft_count(struct draft *draft, size_t *count, size_t limit, const char *things)
 {
     if (++*count <= limit)
@@ -85,20 +90,17 @@ static void name_block(struct draft *draft, struct block *block, const char *nam
 
     snprintf(field, CONFIG_NAME_MAX + 1, "%s", name && !fault ? name : "(unnamed)");
     if (!name || fault) {
-        report_error(&draft->report, &draft->origin, fault);
+        draft_fail(draft, fault);
         return;
     }
     const struct occurrence *earlier =
         seen_add(&draft->seen, (struct seen_key){SEEN_NAME, block->parent, name, strlen(name)},
                  (struct occurrence){draft->origin, block});
 
-    if (earlier) {
-        AUTO_FREE char *where = origin_text(&earlier->origin);
-
-        report_error(
-            &draft->report, &draft->origin,
-            must_format("the name is taken by %s at %s", block_title(earlier->owner).text, where));
-    }
+    if (earlier)
+        draft_fail(draft,
+                   must_format("the name is taken by %s at %s", block_title(earlier->owner).text,
+                               origin_text(&earlier->origin).text));
 }
 
 struct block *draft_open_service(struct draft *draft, const char *name)
@@ -143,7 +145,7 @@ struct block *draft_open_backend(struct draft *draft, struct block *service,
     if (opener->kind == SETTING_SORTER)
         drop_unfit_defaults(backend);
     block->incomplete |= fault || !name;
-    report_error(&draft->report, &draft->origin, fault);
+    draft_fail(draft, fault);
     return block;
 }
 
@@ -179,15 +181,13 @@ void draft_apply(struct draft *draft, struct block *block, const struct setting 
     } else if (earlier && setting->type->extend) {
         fault = setting_extend(setting, &block->as, word);
     } else if (earlier) {
-        AUTO_FREE char *where = origin_text(&earlier->origin);
-
         fault = must_format("%s%s%s is given twice for %s, first at %s", setting->key,
-                            setting->variant ? " " : "", setting->variant ? setting->variant : "",
-                            block_title(block).text, where);
+                            setting->variant ? " " : "", setting->variant ?: "",
+                            block_title(block).text, origin_text(&earlier->origin).text);
     } else {
         fault = setting_store(setting, &block->as, word);
     }
-    report_error(&draft->report, &draft->origin, fault);
+    draft_fail(draft, fault);
 }
 
 /* Keeps those of the backend's own sources, or else of the defaults, that are of its family. */
@@ -237,9 +237,7 @@ static struct config *assemble(struct draft *draft)
 
 static void release(struct draft *draft)
 {
-    struct block *next;
-
-    for (struct block *block = draft->conductor.next; block; block = next) {
+    for (struct block *block = draft->conductor.next, *next; block; block = next) {
         next = block->next;
         free(block->keys);
         free(block);

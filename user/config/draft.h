@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "base/memory.h"
 #include "config/config.h"
 #include "config/report.h"
 #include "config/seen.h"
@@ -56,6 +57,12 @@ void draft_apply(struct draft *draft, struct block *block, const struct setting 
                  const char *word);
 /* Prints the messages and releases the draft. Returns NULL if there was an error. */
 struct config *draft_finish(struct draft *draft, const char *prefix, FILE *messages);
+
+/* An error at the line or flag being read. Takes ownership of `cause`, which may be NULL. */
+void draft_fail(struct draft *draft, char *cause);
+/* An error or a warning at any origin, from printf arguments. */
+#define FAIL(draft, origin, ...) report_error(&(draft)->report, origin, must_format(__VA_ARGS__))
+#define WARN(draft, origin, ...) report_warning(&(draft)->report, origin, must_format(__VA_ARGS__))
 
 /* Where the block was first given the key, or NULL. */
 const struct origin *block_given(const struct block *block, const char *key);

@@ -1,5 +1,6 @@
 #include "config/files.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
@@ -70,6 +71,49 @@ char *config_file_read(struct config_file *file, size_t *total_bytes)
     return fd < 0 ? cannot_read(file, strerror(errno)) : read_text(file, fd, total_bytes);
 }
 
+/* glob() passes its callbacks no context. */
+static thread_local struct pattern_work *current;
+
+bool pattern_work_exceeded(const struct pattern_work *work)
+{
+    return work->names > PATTERN_NAMES_MAX || work->lookups > PATTERN_LOOKUPS_MAX;
+}
+
+static bool spend(unsigned *counter)
+{
+    if (pattern_work_exceeded(current)) {
+        errno = E2BIG;
+        return false;
+    }
+    ++*counter;
+    return true;
+}
+
+static void *open_directory(const char *path)
+{
+    return spend(&current->lookups) ? opendir(path) : NULL;
+}
+
+static struct dirent *read_directory(void *directory)
+{
+    return spend(&current->names) ? readdir(directory) : NULL;
+}
+
+static void close_directory(void *directory)
+{
+    closedir(directory);
+}
+
+static int stat_target(const char *path, struct stat *status)
+{
+    return spend(&current->lookups) ? stat(path, status) : -1;
+}
+
+static int stat_link(const char *path, struct stat *status)
+{
+    return spend(&current->lookups) ? lstat(path, status) : -1;
+}
+
 /* The file's directory with its slash, as a pattern that matches only itself. A pipe has none. */
 static char *directory_pattern(const struct config_file *file)
 {
@@ -96,18 +140,24 @@ char *config_file_expand(const struct config_file *file, const char *pattern,
     AUTO_FREE char *directory = directory_pattern(file);
     AUTO_FREE char *full = must_format("%s%s", pattern[0] == '/' ? "" : directory, pattern);
 
-    *paths = (glob_t){};
+    *paths = (glob_t){.gl_opendir = open_directory,
+                      .gl_readdir = read_directory,
+                      .gl_closedir = close_directory,
+                      .gl_stat = stat_target,
+                      .gl_lstat = stat_link};
     if (strlen(full) >= PATH_MAX)
         return must_format("the path is longer than %d bytes", PATH_MAX - 1);
     /* A missing directory is an error, though an empty one is not: a Deny list may be in it. */
     errno = 0;
-    int result = pattern_match(full, work, paths);
+    current = work;
+    int result = glob(full, GLOB_ERR | GLOB_ALTDIRFUNC, NULL, paths);
 
+    current = NULL;
     if (pattern_work_exceeded(work))
         return must_format("%s takes the patterns past %d names read or %d paths looked up; "
                            "does a symbolic link loop?",
                            pattern, PATTERN_NAMES_MAX, PATTERN_LOOKUPS_MAX);
     if (result == 0 || (result == GLOB_NOMATCH && has_wildcard(pattern)))
         return NULL;
-    return must_format("cannot read %s: %s", full, strerror(errno ? errno : ENOENT));
+    return must_format("cannot read %s: %s", full, strerror(errno ?: ENOENT));
 }

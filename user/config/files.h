@@ -1,13 +1,20 @@
 /* Finding and reading the files of one configuration, within limits. */
 #pragma once
 
+#include <glob.h>
 #include <sys/stat.h>
-
-#include "config/patterns.h"
 
 #define CONFIG_MEBIBYTES_MAX 32
 #define CONFIG_INCLUDES_MAX 16384
 #define CONFIG_DEPTH_MAX 16
+#define PATTERN_NAMES_MAX 1048576
+#define PATTERN_LOOKUPS_MAX 65536
+
+/* What the patterns of all Includes have cost so far. Symbolic links can make that exponential. */
+struct pattern_work {
+    unsigned names;   /* read from directories */
+    unsigned lookups; /* of paths */
+};
 
 struct config_file {
     const char *path;
@@ -26,3 +33,4 @@ char *config_file_expand(const struct config_file *file, const char *pattern,
                          struct pattern_work *work, glob_t *paths);
 
 bool config_files_too_large(size_t total_bytes);
+bool pattern_work_exceeded(const struct pattern_work *work);

@@ -28,9 +28,11 @@ static inline void put_number(json_t *object, const char *key, uint64_t number)
     put(object, key, json_integer((json_int_t)number));
 }
 
+/* A NULL text is left out. */
 static inline void put_text(json_t *object, const char *key, const char *text)
 {
-    put(object, key, json_text(text));
+    if (text)
+        put(object, key, json_text(text));
 }
 
 static inline void put_limit(json_t *object, const char *key, uint64_t limit)

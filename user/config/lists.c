@@ -58,15 +58,15 @@ static const struct occurrence *note_listen(struct draft *draft, const struct bl
     if (!address_is_any(&endpoint->address))
         clash = seen_find(&draft->seen, listen_key(SEEN_LISTEN_ADDRESS, &wildcard, udp));
     return clash
-               ? clash
-               : seen_add(&draft->seen, listen_key(SEEN_LISTEN_ADDRESS, endpoint, udp), occurrence);
+               ?: seen_add(&draft->seen, listen_key(SEEN_LISTEN_ADDRESS, endpoint, udp),
+                           occurrence);
 }
 
 static char *parse_listen(const char *value, enum setting_kind kind, struct listen_config *listen)
 {
     AUTO_FREE char *copy = must_format("%s", value);
-    char *rest = copy;
-    const char *first = next_word(&rest);
+    char *rest;
+    const char *first = strtok_r(copy, " ", &rest);
 
     listen->heavy = kind == SETTING_SORT_LISTEN;
     if (!first || !is_protocol(first))
@@ -93,12 +93,9 @@ static char *add_listen(struct draft *draft, struct block *block, enum setting_k
     if (!clash && listen.both_families)
         clash =
             note_listen(draft, block, &(struct endpoint){.port = listen.endpoint.port}, listen.udp);
-    if (clash) {
-        AUTO_FREE char *where = origin_text(&clash->origin);
-
+    if (clash)
         return must_format("%s clashes with the address of %s at %s", quote(value).text,
-                           block_title(clash->owner).text, where);
-    }
+                           block_title(clash->owner).text, origin_text(&clash->origin).text);
     if (kind == SETTING_GUARD)
         APPEND(service->guards, service->guard_count) = listen;
     else
@@ -123,11 +120,9 @@ static char *add_access_rule(struct draft *draft, struct block *block, bool allo
     const struct occurrence *opposite =
         seen_find(&draft->seen, rule_key(block, &rule.prefix, !allow));
 
-    if (opposite) {
-        AUTO_FREE char *where = origin_text(&opposite->origin);
-
-        return must_format("%s is both allowed and denied; see %s", quote(word).text, where);
-    }
+    if (opposite)
+        return must_format("%s is both allowed and denied; see %s", quote(word).text,
+                           origin_text(&opposite->origin).text);
     /* Block lists overlap, so a repeat is no mistake. */
     if (!seen_add(&draft->seen, rule_key(block, &rule.prefix, allow),
                   (struct occurrence){draft->origin, block}) &&

@@ -31,7 +31,7 @@ static void fail_unread(struct loader *loader, char *cause)
 {
     if (cause)
         mark_open_blocks_incomplete(loader);
-    report_error(&loader->draft.report, &loader->draft.origin, cause);
+    draft_fail(&loader->draft, cause);
 }
 
 static bool count_include(struct loader *loader)
@@ -94,7 +94,7 @@ static const struct setting *identify(struct draft *draft, struct lexer *lexer)
 
     if (setting && !fault)
         return setting;
-    report_error(&draft->report, &draft->origin, fault ? fault : setting_unknown(lexer->words[0]));
+    draft_fail(draft, fault ?: setting_unknown(lexer->words[0]));
     draft->report.muted = true;
     return lexer->word_count ? setting_nearest(lexer->words[0]) : NULL;
 }

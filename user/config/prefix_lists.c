@@ -16,18 +16,13 @@ static bool same_prefix(const struct prefix *a, const struct prefix *b)
     return a->length == b->length && address_equal(&a->address, &b->address);
 }
 
-static char *too_many_prefixes(void)
+static bool is_none(const char *value)
 {
-    return must_format("more than %d prefixes", CONFIG_PREFIXES_MAX);
-}
-
-static size_t any_number_of_words(const char *first)
-{
-    return strcasecmp(first, "none") == 0 ? 1 : SIZE_MAX;
+    return strcasecmp(value, "none") == 0;
 }
 
 /* Returns false if the number is one more than a service may have. */
-static bool settle_level(struct service_config *service, struct priority_rule *rule)
+static bool assign_level(struct service_config *service, struct priority_rule *rule)
 {
     uint32_t levels = 0;
 
@@ -67,8 +62,8 @@ static char *add_priority(struct service_config *service, uint32_t number, const
                                      number);
     }
     if (service->priority_count == CONFIG_PREFIXES_MAX)
-        return too_many_prefixes();
-    if (!settle_level(service, &rule))
+        return must_format("more than %d prefixes", CONFIG_PREFIXES_MAX);
+    if (!assign_level(service, &rule))
         return must_format("more than %d different numbers", CONFIG_PRIORITIES_MAX);
     APPEND(service->priorities, service->priority_count) = rule;
     return NULL;
@@ -81,20 +76,16 @@ static bool is_number(const char *word)
 
 static char *extend_priorities(const char *value, void *field)
 {
-    AUTO_FREE char *copy = must_format("%s", value);
-    char *rest = copy;
-    const char *word = next_word(&rest);
-    char *fault = word && is_number(word) ? NULL : must_format("write N PREFIX..., or none");
+    AUTO_FREE struct words *words = split_words(value);
+    char *fault =
+        words->count && is_number(words->at[0]) ? NULL : must_format("write N PREFIX..., or none");
+    uint32_t number = 0;
 
-    while (word && !fault) {
-        uint32_t number = 0;
-
-        fault = count_type.parse(word, &(struct bounds){}, &number);
-        word = next_word(&rest);
-        if (!fault && (!word || is_number(word)))
+    for (const char **word = words->at; *word && !fault; word++) {
+        fault = is_number(*word) ? count_type.parse(*word, &(struct bounds){}, &number)
+                                 : add_priority(OWNER(field, priorities), number, *word);
+        if (!fault && is_number(*word) && (!word[1] || is_number(word[1])))
             fault = must_format("%u needs a prefix after it: N PREFIX...", number);
-        for (; !fault && word && !is_number(word); word = next_word(&rest))
-            fault = add_priority(OWNER(field, priorities), number, word);
     }
     return fault;
 }
@@ -103,8 +94,7 @@ static char *parse_priorities(const char *value, const struct bounds *, void *fi
 {
     struct service_config *service = OWNER(field, priorities);
     struct service_config fresh = {};
-    char *fault =
-        strcasecmp(value, "none") == 0 ? NULL : extend_priorities(value, (void *)&fresh.priorities);
+    char *fault = is_none(value) ? NULL : extend_priorities(value, (void *)&fresh.priorities);
 
     free(fault ? fresh.priorities : service->priorities);
     if (!fault) {
@@ -118,8 +108,7 @@ static char *priorities_text(const void *field)
 {
     const struct service_config *service = OWNER(field, priorities);
     char *text;
-    size_t size;
-    FILE *out = must_open_text(&text, &size);
+    FILE *out = must_open_text(&text);
 
     fputs(service->priority_count ? "" : "none", out);
     for (size_t i = 0; i < service->priority_count; i++) {
@@ -156,20 +145,18 @@ static char *add_proxy(struct service_config *service, const char *word)
         if (same_prefix(&service->proxies[i], &prefix))
             return NULL;
     if (service->proxy_count == CONFIG_PREFIXES_MAX)
-        return too_many_prefixes();
+        return must_format("more than %d prefixes", CONFIG_PREFIXES_MAX);
     APPEND(service->proxies, service->proxy_count) = prefix;
     return NULL;
 }
 
 static char *extend_proxies(const char *value, void *field)
 {
-    AUTO_FREE char *copy = must_format("%s", value);
-    char *rest = copy;
-    const char *word = next_word(&rest);
-    char *fault = word ? NULL : must_format("write PREFIX..., or none");
+    AUTO_FREE struct words *words = split_words(value);
+    char *fault = words->count ? NULL : must_format("write PREFIX..., or none");
 
-    for (; word && !fault; word = next_word(&rest))
-        fault = add_proxy(OWNER(field, proxies), word);
+    for (size_t i = 0; i < words->count && !fault; i++)
+        fault = add_proxy(OWNER(field, proxies), words->at[i]);
     return fault;
 }
 
@@ -177,8 +164,7 @@ static char *parse_proxies(const char *value, const struct bounds *, void *field
 {
     struct service_config *service = OWNER(field, proxies);
     struct service_config fresh = {};
-    char *fault =
-        strcasecmp(value, "none") == 0 ? NULL : extend_proxies(value, (void *)&fresh.proxies);
+    char *fault = is_none(value) ? NULL : extend_proxies(value, (void *)&fresh.proxies);
 
     free(fault ? fresh.proxies : service->proxies);
     if (!fault) {
@@ -192,8 +178,7 @@ static char *proxies_text(const void *field)
 {
     const struct service_config *service = OWNER(field, proxies);
     char *text;
-    size_t size;
-    FILE *out = must_open_text(&text, &size);
+    FILE *out = must_open_text(&text);
 
     fputs(service->proxy_count ? "" : "none", out);
     for (size_t i = 0; i < service->proxy_count; i++)
@@ -220,15 +205,13 @@ static struct seen_key rule_key(const struct access_rule *rule)
 static char *add_rules(struct service_config *fresh, struct seen *added, bool allow,
                        const char *value)
 {
-    AUTO_FREE char *copy = must_format("%s", value);
-    char *rest = copy;
-    const char *word = next_word(&rest);
-    char *fault = word ? NULL : must_format("write PREFIX..., or none");
+    AUTO_FREE struct words *words = split_words(value);
+    char *fault = words->count ? NULL : must_format("write PREFIX..., or none");
 
-    for (; word && !fault; word = next_word(&rest)) {
+    for (size_t i = 0; i < words->count && !fault; i++) {
         struct access_rule rule = {.allow = allow};
 
-        fault = parse_prefix(word, &rule.prefix);
+        fault = parse_prefix(words->at[i], &rule.prefix);
         if (!fault && !seen_add(added, rule_key(&rule), (struct occurrence){}))
             APPEND(fresh->access_rules, fresh->access_rule_count) = rule;
     }
@@ -240,7 +223,7 @@ static char *replace_rules(struct service_config *service, bool allow, const cha
 {
     struct service_config fresh = {};
     struct seen added = {};
-    char *fault = strcasecmp(value, "none") == 0 ? NULL : add_rules(&fresh, &added, allow, value);
+    char *fault = is_none(value) ? NULL : add_rules(&fresh, &added, allow, value);
 
     for (size_t i = 0; i < service->access_rule_count && !fault; i++) {
         const struct access_rule *rule = &service->access_rules[i];
@@ -264,8 +247,7 @@ static char *replace_rules(struct service_config *service, bool allow, const cha
 static char *rules_text(const struct service_config *service, bool allow)
 {
     char *text;
-    size_t size;
-    FILE *out = must_open_text(&text, &size);
+    FILE *out = must_open_text(&text);
     size_t count = 0;
 
     for (size_t i = 0; i < service->access_rule_count; i++)
@@ -297,10 +279,12 @@ const struct value_type priority_type = {.placeholder = "N PREFIX...",
                                          .extend = extend_priorities,
                                          .text = priorities_text,
                                          .describe = describe_priorities,
-                                         .words = any_number_of_words};
+                                         .words = SIZE_MAX,
+                                         .stands_alone = is_none};
 const struct value_type accept_proxy_type = {.placeholder = "PREFIX...",
                                              .parse = parse_proxies,
                                              .extend = extend_proxies,
                                              .text = proxies_text,
                                              .describe = describe_proxies,
-                                             .words = any_number_of_words};
+                                             .words = SIZE_MAX,
+                                             .stands_alone = is_none};

@@ -7,13 +7,6 @@
 #include "config/settings.h"
 #include "config/values.h"
 
-/* The default values of each scope's keys. */
-struct initials {
-    struct config conductor;
-    struct service_config service;
-    struct backend_config backend;
-};
-
 /* Where a key and its value are printed: on a line of their own, or after a backend's address. */
 struct layout {
     const char *before;
@@ -96,24 +89,8 @@ static void print_backend(const struct service_config *service, size_t index, FI
         print_sources(backend, "        ", out);
 }
 
-static void print_rule(const struct access_rule *rule, FILE *out)
-{
-    fprintf(out, "    %s %s\n", rule->allow ? "Allow" : "Deny",
-            config_prefix_text(&rule->prefix).text);
-}
-
-static struct initials initials(void)
-{
-    struct initials all = {};
-
-    settings_initialize(SCOPE_CONDUCTOR, &all.conductor);
-    settings_initialize(SCOPE_SERVICE, &all.service);
-    settings_initialize(SCOPE_BACKEND, &all.backend);
-    return all;
-}
-
-static void print_service(const struct service_config *service, const struct initials *initial,
-                          FILE *out)
+static void print_service(const struct service_config *service,
+                          const struct service_config *initial, FILE *out)
 {
     fprintf(out, "Service %s\n", service->name);
     for (size_t i = 0; i < service->guard_count; i++)
@@ -121,10 +98,11 @@ static void print_service(const struct service_config *service, const struct ini
     for (size_t i = 0; i < service->listen_count; i++)
         fprintf(out, "    %s %s\n", service->listens[i].heavy ? "SortListen" : "Listen",
                 config_listen_text(&service->listens[i]).text);
-    print_values(SCOPE_SERVICE, service, &initial->service, &indented, out);
+    print_values(SCOPE_SERVICE, service, initial, &indented, out);
     for (size_t i = 0; i < service->access_rule_count; i++)
-        print_rule(&service->access_rules[i], out);
-    print_values(SCOPE_BACKEND, &service->defaults, &initial->backend, &indented, out);
+        fprintf(out, "    %s %s\n", service->access_rules[i].allow ? "Allow" : "Deny",
+                config_prefix_text(&service->access_rules[i].prefix).text);
+    print_values(SCOPE_BACKEND, &service->defaults, &initial->defaults, &indented, out);
     print_sources(&service->defaults, indented.before, out);
     for (size_t i = 0; i < service->director_count + service->sorter_count; i++)
         print_backend(service, i, out);
@@ -132,8 +110,11 @@ static void print_service(const struct service_config *service, const struct ini
 
 void config_print(const struct config *config, FILE *out)
 {
-    struct initials initial = initials();
-    bool has_head = print_values(SCOPE_CONDUCTOR, config, &initial.conductor, &at_margin, out);
+    struct service_config initial = config_default_service();
+    struct config conductor = {};
+
+    settings_initialize(SCOPE_CONDUCTOR, &conductor);
+    bool has_head = print_values(SCOPE_CONDUCTOR, config, &conductor, &at_margin, out);
 
     for (size_t i = 0; i < config->service_count; i++) {
         if (i > 0 || has_head)

@@ -30,7 +30,7 @@ static void count_directors(const struct service_config *service, struct capacit
 
     for (size_t i = 0; i < service->director_count; i++) {
         const struct backend_config *director = &service->directors[i];
-        uint32_t least = director->multimax_least ? director->multimax_least : director->multimax;
+        uint32_t least = director->multimax_least ?: director->multimax;
 
         capacity->has_host_names |= director->host != NULL;
         if (director->backup && !only_backups) {

@@ -8,19 +8,20 @@
 
 #define FAULTS_MAX 1000
 
-char *origin_text(const struct origin *origin)
+struct origin_text origin_text(const struct origin *origin)
 {
-    if (origin->line)
-        return must_format("%s:%u", origin->name, origin->line);
-    return must_format("%s", origin->name);
+    struct origin_text out;
+
+    snprintf(out.text, sizeof(out.text), origin->line ? "%s:%u" : "%s", origin->name, origin->line);
+    return out;
 }
 
 /* Returns false for a repeat, as when one flag or default serves many backends. */
 static bool keep(struct report *report, const struct origin *origin, const char *severity,
                  const char *cause)
 {
-    AUTO_FREE char *where = origin_text(origin);
-    AUTO_FREE char *raw = must_format("%s: %s: %s", where, severity, cause);
+    AUTO_FREE char *raw = must_format(
+        "%s: %s: %s", origin->line ? origin_text(origin).text : origin->name, severity, cause);
     char *text = text_printable(raw);
 
     for (unsigned i = 0; i < report->message_count; i++) {
@@ -29,9 +30,11 @@ static bool keep(struct report *report, const struct origin *origin, const char 
             return false;
         }
     }
-    report->messages[report->message_count] =
-        (struct message){text, origin->order, report->message_count};
-    report->message_count++;
+    struct message *place = &report->messages[report->message_count++];
+
+    for (; place > report->messages && place[-1].order > origin->order; place--)
+        place[0] = place[-1];
+    *place = (struct message){text, origin->order};
     return true;
 }
 
@@ -63,24 +66,12 @@ void report_warning(struct report *report, const struct origin *origin, char *ca
 
 void report_stop(struct report *report, const struct origin *origin, char *cause)
 {
-    if (cause)
-        report->stopped = true;
+    report->stopped |= cause != NULL;
     report_error(report, origin, cause);
-}
-
-static int compare_messages(const void *first, const void *second)
-{
-    const struct message *a = first;
-    const struct message *b = second;
-
-    if (a->order != b->order)
-        return a->order < b->order ? -1 : 1;
-    return (int)a->arrival - (int)b->arrival;
 }
 
 void report_flush(struct report *report, const char *prefix, FILE *out)
 {
-    qsort(report->messages, report->message_count, sizeof(struct message), compare_messages);
     for (unsigned i = 0; i < report->message_count; i++) {
         fprintf(out, "%s%s\n", prefix, report->messages[i].text);
         free(report->messages[i].text);

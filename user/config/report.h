@@ -1,6 +1,7 @@
 /* Errors and warnings, gathered so that they can be listed in the order of the input. */
 #pragma once
 
+#include <limits.h>
 #include <stdio.h>
 
 #define REPORT_MESSAGES_MAX 50
@@ -14,11 +15,10 @@ struct origin {
 struct message {
     char *text;
     unsigned order;
-    unsigned arrival;
 };
 
 struct report {
-    struct message messages[2 * REPORT_MESSAGES_MAX];
+    struct message messages[2 * REPORT_MESSAGES_MAX]; /* sorted by `order` */
     unsigned message_count;
     unsigned errors;
     unsigned warnings;
@@ -32,8 +32,12 @@ void report_error(struct report *report, const struct origin *origin, char *caus
 void report_warning(struct report *report, const struct origin *origin, char *cause);
 void report_stop(struct report *report, const struct origin *origin, char *cause);
 
-/* FILE:LINE, or the flag. The caller frees it. */
-char *origin_text(const struct origin *origin);
+struct origin_text {
+    char text[PATH_MAX + sizeof(":4294967295")];
+};
+
+/* FILE:LINE of a file that could be opened, or the flag. */
+struct origin_text origin_text(const struct origin *origin);
 
 /* Prints the messages, each after `prefix`, and releases them. */
 void report_flush(struct report *report, const char *prefix, FILE *out);

@@ -31,13 +31,15 @@
 #define RULES(setting_kind, flag, value_type)                                                      \
     NAMED(SCOPE_SERVICE, service_config, access_rules, flag, value_type), .kind = (setting_kind),  \
         .unlisted = true
+#define TEXT(word, allowed) .placeholder = (word), .bounds.marks = (allowed)
 #define GUARDS_ONLY .applies_to = FOR_GUARDS
 #define GUARDS_TOO .applies_to = FOR_ALL_SERVICES
 #define LIVE .live = true
 #define RESTART .needs_restart = true
 #define OR_UNLIMITED .bounds.unlimited = true
 #define POSITIVE .bounds.least = 1
-#define PORT .bounds = {1, UINT16_MAX, false}
+#define RANGE(low, high) .bounds.least = (low), .bounds.most = (high)
+#define PORT RANGE(1, UINT16_MAX)
 #define INTERVAL .bounds.least = 10
 
 const struct setting settings[] = {
@@ -59,7 +61,7 @@ const struct setting settings[] = {
      .help = "connections at once, or auto MIN MAX"},
     {"Source", SPECIAL(SCOPE_BACKEND, SETTING_SOURCE, "source", "ADDRESS"),
      .help = "an address to reach backends from"},
-    {"Weight", BACKEND(weight, count_type, "1"), .bounds = {1, 1000, false}, LIVE,
+    {"Weight", BACKEND(weight, count_type, "1"), RANGE(1, 1000), LIVE,
      .help = "its share of the work"},
     {"Backup", BACKEND(backup, switch_type, "no"), LIVE, .directors_only = true,
      .help = "use it when the others are down"},
@@ -78,8 +80,8 @@ const struct setting settings[] = {
      .help = "how to check its health"},
     {"CheckPort", BACKEND(check_port, count_type, "auto"), .unset = "auto", PORT, LIVE,
      .help = "the port to check"},
-    {"CheckHost", BACKEND(check_host, check_host_type, "auto"), .unset = "auto", LIVE,
-     .help = "the Host of an HTTP check"},
+    {"CheckHost", BACKEND(check_host, text_type, "auto"), TEXT("HOST", "-._:[]"), .unset = "auto",
+     LIVE, .help = "the Host of an HTTP check"},
     {"CheckStatus", BACKEND(check_status, check_status_type, "200-399"), LIVE,
      .help = "HTTP statuses that pass"},
     {"CheckInterval", BACKEND(check_interval, duration_type, "2s"), INTERVAL, LIVE,
@@ -88,9 +90,9 @@ const struct setting settings[] = {
      INTERVAL, LIVE, .help = "the same while it is down"},
     {"CheckTimeout", BACKEND(check_timeout, duration_type, "2s"), POSITIVE, LIVE,
      .help = "the longest that a check may take"},
-    {"CheckRise", BACKEND(check_rise, count_type, "2"), .bounds = {1, 1000, false}, LIVE,
+    {"CheckRise", BACKEND(check_rise, count_type, "2"), RANGE(1, 1000), LIVE,
      .help = "passes in a row that bring it up"},
-    {"CheckFall", BACKEND(check_fall, count_type, "3"), .bounds = {1, 1000, false}, LIVE,
+    {"CheckFall", BACKEND(check_fall, count_type, "3"), RANGE(1, 1000), LIVE,
      .help = "failures in a row that put it down"},
     {"CheckJitter", BACKEND(check_jitter, percent_type, "10%"), .bounds.most = 100, LIVE,
      .help = "how much the interval varies"},
@@ -105,8 +107,8 @@ const struct setting settings[] = {
      .help = "where its agent reports the load"},
     {"AgentInterval", BACKEND(agent_interval, duration_type, "2s"), INTERVAL, LIVE,
      .help = "time between questions to the agent"},
-    {"AgentSend", BACKEND(agent_send, agent_send_type, "none"), .unset = "none", LIVE,
-     .help = "a line to send to the agent"},
+    {"AgentSend", BACKEND(agent_send, text_type, "none"), TEXT("WORD", "-._:/@+"), .unset = "none",
+     LIVE, .help = "a line to send to the agent"},
 
     {"MaxConnection", SERVICE(max_connection, count_type, "unlimited"), OR_UNLIMITED, LIVE,
      GUARDS_TOO, .help = "running and waiting connections"},
@@ -157,48 +159,48 @@ const struct setting settings[] = {
      .help = "these clients send a PROXY header"},
     {"SessionTimeout", SERVICE(session_timeout, duration_type, "10s"), POSITIVE, LIVE,
      .help = "the silence that ends a UDP session"},
-    {"Replies", SERVICE(replies, count_type, "unlimited"), .bounds = {0, UINT8_MAX, true}, LIVE,
+    {"Replies", SERVICE(replies, count_type, "unlimited"), RANGE(0, UINT8_MAX), OR_UNLIMITED, LIVE,
      .help = "answers to each UDP request"},
     {"Observe", SERVICE(observe, switch_type, "no"), LIVE, GUARDS_ONLY,
      .help = "a guard counts, and refuses nobody"},
-    {"Cgroup", SERVICE(cgroup, path_type, "none"), .unset = "none", .verbatim = true, GUARDS_ONLY,
-     .help = "where a guard attaches"},
+    {"Cgroup", SERVICE(cgroup, path_type, "none"), .placeholder = "PATH", .unset = "none",
+     .verbatim = true, GUARDS_ONLY, .help = "where a guard attaches"},
 
     {"MaxConnection", CONDUCTOR(max_connection, count_type, "unlimited"), OR_UNLIMITED, LIVE,
      .help = "connections of all services"},
-    {"MaxFlows", CONDUCTOR(max_flows, count_type, "262144"), .unlisted = true,
-     .bounds = {64, 16777216, false}, RESTART, .help = "the size of the kernel's tables"},
-    {"SourcePorts", CONDUCTOR(source_ports, port_range_type, "auto"), RESTART,
+    {"MaxFlows", CONDUCTOR(max_flows, count_type, "262144"), .unlisted = true, RANGE(64, 16777216),
+     RESTART, .help = "the size of the kernel's tables"},
+    {"SourcePorts", CONDUCTOR(source_ports, port_range_type, "auto"), .unset = "auto", RESTART,
      .help = "ports to reach backends from"},
     {"StopTimeout", CONDUCTOR(stop_timeout, duration_type, "30s"), LIVE,
      .help = "grace for relayed connections at a stop"},
     {"AutoResume", CONDUCTOR(auto_resume, switch_type, "yes"),
      .help = "adopt what the last daemon left open"},
-    {"Http", CONDUCTOR(http, http_address_type, "off"),
+    {"Http", CONDUCTOR(http, http_address_type, "off"), .unset = "off",
      .help = "where to serve metrics and status"},
-    {"ControlGroup", CONDUCTOR(control_group, group_type, "none"),
+    {"ControlGroup", CONDUCTOR(control_group, group_type, "none"), .unset = "none",
      .help = "a group that may use the control socket"},
-    {"Pool", PART(pools[POOL_TCP], "pool", tcp_pool_type, "tcp 1024 unlimited 1024"),
-     .variant = "tcp", RESTART, .help = "memory for tickets"},
-    {"Pool", PART(pools[POOL_UDP], "pool", udp_pool_type, "udp 256 65536 256"), .variant = "udp",
-     RESTART},
+    {"Pool", PART(pools[POOL_TCP], "pool", pool_type, "tcp 1024 unlimited 1024"), .variant = "tcp",
+     RANGE(1, CONFIG_POOL_MAX), OR_UNLIMITED, RESTART, .help = "memory for tickets"},
+    {"Pool", PART(pools[POOL_UDP], "pool", pool_type, "udp 256 65536 256"), .variant = "udp",
+     RANGE(1, CONFIG_POOL_MAX), RESTART},
     {"Mode", CONDUCTOR(mode, mode_type, "auto"), LIVE, .help = "how the daemon waits for events"},
     {"ModeThresholds", CONDUCTOR(mode_thresholds, thresholds_type, "60000 200000"), LIVE,
      .help = "events a second for each mode"},
     {"Workers", CONDUCTOR(workers, count_type, "auto"), .unset = "auto",
-     .bounds = {1, CONFIG_WORKERS_MAX, false}, RESTART, .help = "threads for the relay lane"},
+     RANGE(1, CONFIG_WORKERS_MAX), RESTART, .help = "threads for the relay lane"},
     {"SpreadAbove", CONDUCTOR(spread_above, percent_type, "50%"), .bounds.most = 100, LIVE,
      .help = "a thread's load at which relays move"},
     {"Fleet", NAMED(SCOPE_CONDUCTOR, config, fleet, "fleet", fleet_type), .initial = "none",
      .unset = "none", .size = offsetof(struct fleet_config, trust), .unlisted = true, RESTART,
      .help = "share each MultiMax through etcd"},
-    {"FleetMember", PART(fleet.member, "fleet_member", member_type, "auto"), .unset = "auto",
-     RESTART, .help = "this gateway's name in the fleet"},
-    {"FleetTrust", PART(fleet.trust, "fleet_trust", file_type, "none"), .unset = "none",
+    {"FleetMember", PART(fleet.member, "fleet_member", text_type, "auto"), TEXT("NAME", "-._:/@"),
+     .unset = "auto", RESTART, .help = "this gateway's name in the fleet"},
+    {"FleetTrust", PART(fleet.trust, "fleet_trust", path_type, "none"), .unset = "none",
      .verbatim = true, RESTART, .help = "certificates that vouch for etcd"},
-    {"FleetCertificate", PART(fleet.certificate, "fleet_certificate", file_type, "none"),
+    {"FleetCertificate", PART(fleet.certificate, "fleet_certificate", path_type, "none"),
      .unset = "none", .verbatim = true, RESTART, .help = "this gateway's certificate"},
-    {"FleetKey", PART(fleet.key, "fleet_key", file_type, "none"), .unset = "none", .verbatim = true,
+    {"FleetKey", PART(fleet.key, "fleet_key", path_type, "none"), .unset = "none", .verbatim = true,
      RESTART, .help = "that certificate's private key"},
 };
 
@@ -263,14 +265,7 @@ char *setting_unknown(const char *word)
 
 const char *setting_placeholder(const struct setting *setting)
 {
-    return setting->type ? setting->type->placeholder : setting->placeholder;
-}
-
-static char *blame(const struct setting *setting, char *cause)
-{
-    AUTO_FREE char *fault = cause;
-
-    return fault ? must_format("%s: %s", setting->key, fault) : NULL;
+    return setting->placeholder ?: setting->type->placeholder;
 }
 
 char *setting_store(const struct setting *setting, void *fields, const char *word)
@@ -278,21 +273,25 @@ char *setting_store(const struct setting *setting, void *fields, const char *wor
     void *field = (char *)fields + setting->offset;
 
     if (!setting->unset || strcasecmp(word, setting->unset) != 0)
-        return blame(setting, setting->type->parse(word, &setting->bounds, field));
+        return fault_about(setting->key, ": ", setting->type->parse(word, &setting->bounds, field));
     memset(field, 0, setting->size);
     return NULL;
 }
 
 char *setting_extend(const struct setting *setting, void *fields, const char *value)
 {
-    return blame(setting, setting->type->extend(value, (char *)fields + setting->offset));
+    return fault_about(setting->key, ": ",
+                       setting->type->extend(value, (char *)fields + setting->offset));
 }
 
 size_t setting_words(const struct setting *setting, const char *first)
 {
+    const struct value_type *type = setting->type;
+
     if (setting_is_address(setting))
         return is_protocol(first) ? 2 : 1;
-    return setting->type && setting->type->words ? setting->type->words(first) : 1;
+    return !type || !type->words || (type->stands_alone && type->stands_alone(first)) ? 1
+                                                                                      : type->words;
 }
 
 static bool is_unset(const struct setting *setting, const void *fields)
@@ -309,7 +308,9 @@ char *setting_text(const struct setting *setting, const void *fields)
 {
     if (is_unset(setting, fields))
         return must_format("%s", setting->unset);
-    return setting->type->text((const char *)fields + setting->offset);
+    AUTO_FREE char *text = setting->type->text((const char *)fields + setting->offset);
+
+    return must_format("%s%s%s", setting->variant ?: "", setting->variant ? " " : "", text);
 }
 
 void settings_initialize(enum scope scope, void *fields)

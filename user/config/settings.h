@@ -39,7 +39,7 @@ struct setting {
     const char *help;
     enum scope scope; /* of the block that takes the key */
     enum setting_kind kind;
-    const char *placeholder; /* for a key without a type */
+    const char *placeholder; /* or NULL for the type's */
 
     const struct value_type *type;
     size_t offset;

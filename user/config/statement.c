@@ -7,9 +7,55 @@
 #include "config/addresses.h"
 #include "config/text.h"
 
-static void fail(struct draft *draft, char *cause)
+void nesting_open(struct nesting *nesting, enum scope scope, struct block *block)
 {
-    report_error(&draft->report, &draft->origin, cause);
+    for (unsigned inner = scope; inner < SCOPE_COUNT; inner++)
+        nesting->open[inner] = (struct open_block){};
+    nesting->open[scope] = (struct open_block){
+        .block = block, .depth = nesting->depth, .indent = nesting->indents[nesting->depth]};
+}
+
+/* For a block in an including file, the line has the indentation of the Include. */
+static bool is_indented_under(const struct nesting *nesting, enum scope scope)
+{
+    const struct open_block *open = &nesting->open[scope];
+
+    return open->block && nesting->indents[open->depth] > open->indent;
+}
+
+static enum scope suggested_scope(const struct nesting *nesting)
+{
+    if (is_indented_under(nesting, SCOPE_BACKEND))
+        return SCOPE_BACKEND;
+    return is_indented_under(nesting, SCOPE_SERVICE) ? SCOPE_SERVICE : SCOPE_CONDUCTOR;
+}
+
+/* Returns NULL, or a warning if the indentation suggests another block than the key's own. */
+static char *check_indent(struct nesting *nesting, const struct setting *setting)
+{
+    struct open_block *service = &nesting->open[SCOPE_SERVICE];
+    const struct block *backend = nesting->open[SCOPE_BACKEND].block;
+    enum scope real = setting->scope == SCOPE_BACKEND && !backend ? SCOPE_SERVICE : setting->scope;
+    enum scope suggested = suggested_scope(nesting);
+    bool also_conductors = real == SCOPE_SERVICE && setting_find(setting->key, SCOPE_CONDUCTOR);
+    const struct block *owner = nesting->open[real].block;
+
+    service->indents_its_keys |= suggested == SCOPE_SERVICE;
+    if (suggested == real || setting->kind == SETTING_DIRECTOR || setting->kind == SETTING_SORTER)
+        return NULL;
+    /*
+     * An unindented line looks like the conductor's only if the conductor takes its key and the
+     * service's own keys are indented.
+     */
+    if (suggested != SCOPE_CONDUCTOR || (also_conductors && service->indents_its_keys))
+        return must_format("%s belongs to %s, though its indentation suggests %s", setting->key,
+                           block_title(owner).text,
+                           block_title(nesting->open[suggested].block).text);
+    if (also_conductors && backend)
+        return must_format("%s belongs to %s, not to %s or the conductor; move it above the "
+                           "backends",
+                           setting->key, block_title(owner).text, block_title(backend).text);
+    return NULL;
 }
 
 static bool is_key(const char *word)
@@ -75,7 +121,7 @@ static void apply_addresses(struct draft *draft, struct block *block, const stru
         AUTO_FREE char *value =
             protocol && !is_protocol(words[i]) ? must_format("%s %s", protocol, words[i]) : NULL;
 
-        draft_apply(draft, block, setting, value ? value : words[i]);
+        draft_apply(draft, block, setting, value ?: words[i]);
     }
 }
 
@@ -86,7 +132,7 @@ static void apply_words(struct draft *draft, struct block *block, const struct s
 
     if (fault) {
         block->incomplete = true;
-        fail(draft, fault);
+        draft_fail(draft, fault);
         return;
     }
     if (setting_is_address(setting)) {
@@ -123,7 +169,7 @@ static void apply_backend_keys(struct draft *draft, struct block *backend, char 
 
         if (fault) {
             backend->incomplete = true;
-            fail(draft, fault);
+            draft_fail(draft, fault);
             return;
         }
         at += count_value_words(setting, words + at, count - at);
@@ -141,9 +187,9 @@ static struct block *open_backend(struct draft *draft, struct block *service,
     bool addressed = count > 1 && !(sorter ? is_shaped_like_key(words[1]) : is_key(words[1]));
 
     if (!named || (!addressed && !sorter)) {
-        fail(draft, must_format("%s needs %s: %s NAME %s", opener->key,
-                                named ? "an address" : "a name first", opener->key,
-                                sorter ? "[ADDRESS:PORT]" : "ADDRESS:PORT"));
+        draft_fail(draft, must_format("%s needs %s: %s NAME %s", opener->key,
+                                      named ? "an address" : "a name first", opener->key,
+                                      sorter ? "[ADDRESS:PORT]" : "ADDRESS:PORT"));
         return draft_open_backend(draft, service, opener, NULL, NULL);
     }
     struct block *backend =
@@ -160,7 +206,7 @@ static void supply_service(struct draft *draft, struct nesting *nesting, const c
 {
     struct block *service = draft_open_service(draft, NULL);
 
-    fail(draft, must_format("%s belongs in a service; write 'Service NAME' before it", key));
+    draft_fail(draft, must_format("%s belongs in a service; write 'Service NAME' before it", key));
     service->incomplete = true;
     nesting_open(nesting, SCOPE_SERVICE, service);
 }
@@ -172,18 +218,19 @@ static void apply_key(struct draft *draft, struct nesting *nesting, const struct
     struct block *block = nesting->open[setting->scope].block;
 
     if (!block && service->has_backend)
-        fail(draft, must_format("%s has no backend to belong to: those of the included file ended "
-                                "with it, and defaults come before the first",
-                                setting->key));
+        draft_fail(draft,
+                   must_format("%s has no backend to belong to: those of the included file ended "
+                               "with it, and defaults come before the first",
+                               setting->key));
     else
-        apply_words(draft, block ? block : service->defaults, setting, words, count);
+        apply_words(draft, block ?: service->defaults, setting, words, count);
 }
 
 void statement_apply(struct draft *draft, struct nesting *nesting, const struct setting *setting,
                      char *const *words, size_t count)
 {
     if (setting->kind == SETTING_SERVICE) {
-        fail(draft, statement_check_count(setting, words, count));
+        draft_fail(draft, statement_check_count(setting, words, count));
         nesting_open(nesting, SCOPE_SERVICE, draft_open_service(draft, count ? words[0] : NULL));
         return;
     }
@@ -196,9 +243,8 @@ void statement_apply(struct draft *draft, struct nesting *nesting, const struct 
             supply_service(draft, nesting, setting->key);
     }
     struct block *service = nesting->open[SCOPE_SERVICE].block;
-    char *warning = nesting_check_indent(nesting, setting);
 
-    report_warning(&draft->report, &draft->origin, warning);
+    report_warning(&draft->report, &draft->origin, check_indent(nesting, setting));
     if (setting->kind == SETTING_DIRECTOR || setting->kind == SETTING_SORTER)
         nesting_open(nesting, SCOPE_BACKEND, open_backend(draft, service, setting, words, count));
     else

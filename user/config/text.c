@@ -54,32 +54,31 @@ char *text_ascii(const char *text)
     return escape(text, strlen(text), false);
 }
 
-FILE *must_open_text(char **text, size_t *size)
+char *fault_about(const char *subject, const char *separator, char *fault)
 {
-    FILE *stream = open_memstream(text, size);
+    AUTO_FREE char *owned = fault;
 
-    if (!stream)
-        abort();
-    return stream;
+    return owned ? must_format("%s%s%s", subject, separator, owned) : NULL;
 }
 
-char *next_word(char **rest)
+FILE *must_open_text(char **text)
 {
-    char *word = *rest + strspn(*rest, " ");
+    static thread_local size_t unused_size;
 
-    *rest = strchrnul(word, ' ');
-    if (**rest)
-        *(*rest)++ = '\0';
-    return *word ? word : NULL;
+    return must_exist(open_memstream(text, &unused_size));
 }
 
-size_t count_words(const char *text)
+struct words *split_words(const char *text)
 {
-    size_t count = 0;
+    size_t size = strlen(text) + 1;
+    size_t room = size / 2 + 1;
+    struct words *words = must_calloc(1, sizeof(*words) + room * sizeof(words->at[0]) + size);
+    char *rest = memcpy(&words->at[room], text, size);
 
-    for (const char *c = text; *c; c++)
-        count += *c != ' ' && (c == text || c[-1] == ' ');
-    return count;
+    for (const char *word; (word = strsep(&rest, " "));)
+        if (word[0])
+            words->at[words->count++] = word;
+    return words;
 }
 
 const char *plural(size_t count)
@@ -90,8 +89,7 @@ const char *plural(size_t count)
 char *join_words(const char *const *words, size_t count)
 {
     char *text;
-    size_t size;
-    FILE *out = must_open_text(&text, &size);
+    FILE *out = must_open_text(&text);
 
     for (size_t i = 0; i < count; i++)
         fprintf(out, "%s%s", i ? " " : "", words[i]);

@@ -17,9 +17,13 @@ struct quoted quote(const char *word);
 char *text_printable(const char *text);
 char *text_ascii(const char *text);
 
-/* Ends the next word of `rest` in place and moves on. Returns NULL after the last. */
-char *next_word(char **rest);
-size_t count_words(const char *text);
+struct words {
+    size_t count;
+    const char *at[]; /* NULL after the last */
+};
+
+/* Spaces separate them. One free() releases the result. */
+struct words *split_words(const char *text);
 /* The caller frees the result. */
 char *join_words(const char *const *words, size_t count);
 /* "s", or nothing for a count of 1. */
@@ -28,12 +32,14 @@ const char *plural(size_t count);
 /* What a path may hold beside letters and digits. None of it needs escaping anywhere. */
 #define PATH_MARKS "-._~:/?@!$&()*+,=%[]"
 
-/* Returns NULL for 1 to `most` letters, digits and `marks`; else a message that the caller frees.
- */
+/* Returns NULL for 1 to `most` letters, digits and `marks`, or a message that the caller frees. */
 char *check_characters(const char *word, const char *marks, size_t most);
 
-/* open_memstream(), which ends the process when memory is gone. */
-FILE *must_open_text(char **text, size_t *size);
+/* Frees `fault`, and returns it with `subject` and `separator` before it. NULL stays NULL. */
+char *fault_about(const char *subject, const char *separator, char *fault);
+
+/* A stream whose contents are in `*text` after fclose(). The caller frees that. */
+FILE *must_open_text(char **text);
 
 /* Start from {.word = WORD} and offer each candidate; `best` stays NULL while none is near. */
 struct spelling {

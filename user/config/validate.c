@@ -4,27 +4,20 @@
 #include <string.h>
 
 #include "base/address.h"
-#include "base/memory.h"
 #include "config/conflicts.h"
 #include "config/lists.h"
+#include "config/text.h"
 
-static char *about(const struct block *block, const char *remark)
+/* An error that starts with the block's title. Takes ownership of `conflict`, which may be NULL. */
+static void report_conflict(struct draft *draft, const struct origin *origin,
+                            const struct block *block, char *conflict)
 {
-    return must_format("%s %s", block_title(block).text, remark);
+    report_error(&draft->report, origin, fault_about(block_title(block).text, " ", conflict));
 }
 
 static bool is_guard(const struct block *service)
 {
     return block_given(service, "Guard") != NULL;
-}
-
-/* Takes ownership of `conflict`, which may be NULL. */
-static void report_conflict(struct draft *draft, const struct origin *origin,
-                            const struct block *block, char *conflict)
-{
-    if (conflict)
-        report_error(&draft->report, origin, about(block, conflict));
-    free(conflict);
 }
 
 static void validate_keys(struct draft *draft, const struct block *block)
@@ -51,12 +44,12 @@ static void validate_service(struct draft *draft, const struct block *block)
         return;
     report_conflict(draft, block_given(block, "AcceptProxy"), block, service_conflict(service));
     if (!sort_listen && !block_given(block, "Listen"))
-        report_error(&draft->report, &block->origin,
-                     about(block, "has no Listen, SortListen or Guard"));
+        FAIL(draft, &block->origin, "%s has no Listen, SortListen or Guard",
+             block_title(block).text);
     if (!service->director_count)
-        report_error(&draft->report, &block->origin, about(block, "has no Director"));
+        FAIL(draft, &block->origin, "%s has no Director", block_title(block).text);
     if (sort_listen && !service->sorter_count)
-        report_error(&draft->report, sort_listen, about(block, "has a SortListen but no Sorter"));
+        FAIL(draft, sort_listen, "%s has a SortListen but no Sorter", block_title(block).text);
 }
 
 /* Returns the first backend `within` a service, or anywhere for NULL, with the same address. */
@@ -64,7 +57,7 @@ static const struct occurrence *note_address(struct draft *draft, const struct b
                                              const struct block *within)
 {
     const struct backend_config *backend = &block->as.backend;
-    const char *name = backend->host ? backend->host : backend->socket_path;
+    const char *name = backend->host ?: backend->socket_path;
     unsigned char place[sizeof(name) + sizeof(backend->endpoint)];
 
     memcpy(place, (const void *)&name, sizeof(name));
@@ -78,10 +71,9 @@ static void warn_of_shared_address(struct draft *draft, const struct block *bloc
                                    const struct block *other)
 {
     if (block->as.backend.multimax != UNLIMITED || other->as.backend.multimax != UNLIMITED)
-        report_warning(&draft->report, &block->origin,
-                       must_format("%s is also %s of %s; the limits are separate, so they add up",
-                                   config_backend_text(&block->as.backend).text,
-                                   block_title(other).text, block_title(other->parent).text));
+        WARN(draft, &block->origin, "%s is also %s of %s; the limits are separate, so they add up",
+             config_backend_text(&block->as.backend).text, block_title(other).text,
+             block_title(other->parent).text);
 }
 
 static void validate_backend_address(struct draft *draft, const struct block *block)
@@ -92,13 +84,11 @@ static void validate_backend_address(struct draft *draft, const struct block *bl
     const struct occurrence *first = note_address(draft, block, NULL);
 
     if (!backend->host && lists_reaches(draft, block->parent, endpoint))
-        report_error(&draft->report, &block->origin,
-                     must_format("%s would loop: its own service listens on %s",
-                                 block_title(block).text, endpoint_text(endpoint).text));
+        FAIL(draft, &block->origin, "%s would loop: its own service listens on %s",
+             block_title(block).text, endpoint_text(endpoint).text);
     if (twin)
-        report_warning(&draft->report, &block->origin,
-                       must_format("%s has the same address as %s, so their MultiMax add up",
-                                   block_title(block).text, block_title(twin->owner).text));
+        WARN(draft, &block->origin, "%s has the same address as %s, so their MultiMax add up",
+             block_title(block).text, block_title(twin->owner).text);
     else if (first)
         warn_of_shared_address(draft, block, first->owner);
 }
@@ -111,17 +101,14 @@ static void validate_sources(struct draft *draft, const struct block *block)
 
     if (!backend->endpoint.port) {
         if (own)
-            report_error(&draft->report, own,
-                         about(block, backend->socket_path ? "is a Unix socket, so takes no Source"
-                                                           : "has no address, so takes no Source"));
+            FAIL(draft, own, "%s %s, so takes no Source", block_title(block).text,
+                 backend->socket_path ? "is a Unix socket" : "has no address");
         return;
     }
     if (!backend->source_count &&
         (own || (!defaults->incomplete && block_given(defaults, "Source"))))
-        report_error(&draft->report, own ? own : &block->origin,
-                     about(block, address_is_ipv4(&backend->endpoint.address)
-                                      ? "is IPv4, but no Source address is"
-                                      : "is IPv6, but no Source address is"));
+        FAIL(draft, own ?: &block->origin, "%s is IPv%d, but no Source address is",
+             block_title(block).text, address_is_ipv4(&backend->endpoint.address) ? 4 : 6);
 }
 
 static void validate_backend(struct draft *draft, const struct block *block)
@@ -140,12 +127,12 @@ static void validate_backend(struct draft *draft, const struct block *block)
     validate_sources(draft, block);
     if (service->as.service.total_multimax == UNLIMITED && !block_given(block, "MultiMax") &&
         !block_given(service->defaults, "MultiMax"))
-        report_warning(&draft->report, &block->origin,
-                       about(block, "has no MultiMax, so nothing limits it"));
+        WARN(draft, &block->origin, "%s has no MultiMax, so nothing limits it",
+             block_title(block).text);
     if (block->opener->kind == SETTING_SORTER && !service->incomplete &&
         !block_given(service, "SortListen"))
-        report_warning(&draft->report, &block->origin,
-                       about(block, "is never used: its service has no SortListen"));
+        WARN(draft, &block->origin, "%s is never used: its service has no SortListen",
+             block_title(block).text);
 }
 
 static bool overlap(const struct endpoint *http, const struct listen_config *listen)
@@ -166,21 +153,20 @@ static void validate_http(struct draft *draft, const struct block *block,
 {
     for (size_t i = 0; i < count; i++)
         if (overlap(&draft->conductor.as.conductor.http, &listens[i]))
-            report_error(&draft->report, block_given(&draft->conductor, "Http"),
-                         must_format("Http clashes with the address %s of %s",
-                                     config_listen_text(&listens[i]).text,
-                                     block_title(block).text));
+            FAIL(draft, block_given(&draft->conductor, "Http"),
+                 "Http clashes with the address %s of %s", config_listen_text(&listens[i]).text,
+                 block_title(block).text);
 }
 
 void validate_draft(struct draft *draft, const struct config *config)
 {
     if (!draft->services && !draft->conductor.incomplete)
-        report_error(&draft->report, &draft->conductor.origin, must_format("there is no Service"));
+        FAIL(draft, &draft->conductor.origin, "there is no Service");
     report_error(&draft->report, block_given(&draft->conductor, "MaxConnection"),
                  reserve_conflict(config));
     if (config->fleet.key && !config->fleet.certificate)
-        report_error(&draft->report, block_given(&draft->conductor, "FleetKey"),
-                     must_format("FleetKey needs a FleetCertificate"));
+        FAIL(draft, block_given(&draft->conductor, "FleetKey"),
+             "FleetKey needs a FleetCertificate");
     for (const struct block *block = draft->conductor.next; block; block = block->next) {
         if (!block->opener || block->incomplete)
             continue;

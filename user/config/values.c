@@ -53,7 +53,7 @@ json_t *describe_number(const void *field)
 
 static char *parse_count(const char *word, const struct bounds *bounds, void *field)
 {
-    uint32_t most = bounds->most ? bounds->most : COUNT_MAX;
+    uint32_t most = bounds->most ?: COUNT_MAX;
     uint32_t count;
 
     if (parse_unlimited(word, bounds, field))
@@ -183,8 +183,7 @@ static char *parse_choice(const char *choices, const char *word, unsigned *field
 {
     AUTO_FREE char *copy = must_format("%s", choices);
     AUTO_FREE char *listed = NULL;
-    size_t size;
-    FILE *out = must_open_text(&listed, &size);
+    FILE *out = must_open_text(&listed);
     bool found = false;
     char *rest = copy;
 
@@ -251,8 +250,8 @@ static char *parse_port_range(const char *word, const struct bounds *, void *fie
     uint32_t low = read_digits(&cursor);
     uint32_t high = 0;
 
-    if (strcasecmp(word, "auto") != 0 && (*cursor != '-' || !parse_decimal(cursor + 1, &high) ||
-                                          low == 0 || low > high || high > UINT16_MAX))
+    if (*cursor != '-' || !parse_decimal(cursor + 1, &high) || low == 0 || low > high ||
+        high > UINT16_MAX)
         return must_format("%s is not a range LOW-HIGH of ports from 1 to 65535, or auto",
                            quote(word).text);
     *(struct port_range *)field = (struct port_range){(uint16_t)low, (uint16_t)high};
@@ -263,13 +262,13 @@ static char *port_range_text(const void *field)
 {
     const struct port_range *range = field;
 
-    return range->low ? must_format("%u-%u", range->low, range->high) : must_format("auto");
+    return must_format("%u-%u", range->low, range->high);
 }
 
 static char *parse_http_address(const char *word, const struct bounds *, void *field)
 {
     struct listen_config listen = {};
-    char *fault = strcasecmp(word, "off") == 0 ? NULL : parse_listen_address(word, &listen);
+    char *fault = parse_listen_address(word, &listen);
 
     if (listen.both_families)
         listen.endpoint.address = (struct address){};
@@ -283,26 +282,22 @@ static char *http_address_text(const void *field)
     struct listen_config listen = {.endpoint = *(const struct endpoint *)field};
 
     listen.both_families = address_equal(&listen.endpoint.address, &(struct address){});
-    return must_format("%s", listen.endpoint.port ? config_listen_text(&listen).text : "off");
+    return must_format("%s", config_listen_text(&listen).text);
 }
 
 static char *parse_group(const char *word, const struct bounds *, void *field)
 {
-    size_t length = 0;
+    AUTO_FREE char *fault = check_characters(word, "_-.@$", CONFIG_NAME_MAX);
 
-    while (isalnum((unsigned char)word[length]) || (word[length] && strchr("_-.@$", word[length])))
-        length++;
-    if (!length || word[length] || length > CONFIG_NAME_MAX)
+    if (fault)
         return must_format("%s is not the name of a group, or none", quote(word).text);
-    snprintf(field, CONFIG_NAME_MAX + 1, "%s", strcasecmp(word, "none") == 0 ? "" : word);
+    snprintf(field, CONFIG_NAME_MAX + 1, "%s", word);
     return NULL;
 }
 
 static char *group_text(const void *field)
 {
-    const char *name = field;
-
-    return must_format("%s", name[0] ? name : "none");
+    return must_format("%s", (const char *)field);
 }
 
 const struct value_type count_type = {

@@ -11,6 +11,7 @@ struct bounds {
     uint32_t least;
     uint32_t most; /* 0: all that the type holds */
     bool unlimited;
+    const char *marks; /* what a text may hold beside letters and digits */
 };
 
 struct value_type {
@@ -20,8 +21,9 @@ struct value_type {
     char *(*parse)(const char *word, const struct bounds *bounds, void *field);
     char *(*text)(const void *field);       /* the caller frees it */
     json_t *(*describe)(const void *field); /* NULL: the text serves in JSON too */
-    /* The most words in a value that starts with this one. NULL: a value is one word. */
-    size_t (*words)(const char *first);
+    size_t words;                           /* the most in a value; 0 stands for 1 */
+    /* NULL, or whether a value that starts with this word has no other. */
+    bool (*stands_alone)(const char *first);
     /* For a list, adds to it; what came before a fault stays added. */
     char *(*extend)(const char *value, void *field);
 };
@@ -51,17 +53,11 @@ extern const struct value_type multimax_type;     /* backend_config's multimax a
 extern const struct value_type check_type;        /* struct check_method */
 extern const struct value_type check_status_type; /* struct span */
 extern const struct value_type idle_timeout_type; /* struct span, milliseconds */
-extern const struct value_type check_host_type;   /* const char *, interned */
-extern const struct value_type agent_send_type;   /* const char *, interned */
-extern const struct value_type member_type;       /* const char *, interned */
-extern const struct value_type path_type;         /* const char *, interned */
-extern const struct value_type file_type;         /* the same */
-
-/* In gateway_values.c. */
-extern const struct value_type tcp_pool_type;   /* struct pool_size */
-extern const struct value_type udp_pool_type;   /* struct pool_size */
-extern const struct value_type thresholds_type; /* struct span */
-extern const struct value_type fleet_type;      /* the name and the URLs of a struct fleet_config */
+extern const struct value_type text_type;         /* const char *, interned */
+extern const struct value_type path_type;         /* the same */
+extern const struct value_type pool_type;         /* struct pool_size */
+extern const struct value_type thresholds_type;   /* struct span */
+extern const struct value_type fleet_type; /* the name and the URLs of a struct fleet_config */
 
 /* In prefix_lists.c. */
 extern const struct value_type priority_type;

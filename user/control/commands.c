@@ -65,8 +65,7 @@ static char *run_forget(const struct call *call)
 static char *run_reload(const struct call *call)
 {
     AUTO_FREE char *text = NULL;
-    size_t size;
-    FILE *out = must_open_text(&text, &size);
+    FILE *out = must_open_text(&text);
     char *fault =
         call->handlers->reload(call->handlers->context, &call->state->awaited_reload, out);
     json_t *messages = json_array();
@@ -128,11 +127,9 @@ static char *run_enable(const struct call *call)
 
 static char *run_add(const struct call *call)
 {
-    const char *definition = text_of(call, "definition");
-
     return call->ops->add(call->ops->context, text_of(call, "target"),
                           json_is_true(json_object_get(call->request, "sorter")),
-                          definition ? definition : "");
+                          text_of(call, "definition") ?: "");
 }
 
 static char *read_filter(const struct call *call, struct connection_filter *filter,
@@ -158,10 +155,9 @@ static char *list_connections(const struct call *call, bool kill)
     if (count_of(call, "cursor") > UINT32_MAX)
         return must_format("the cursor is not one that a reply gave");
     page->cursor = (uint32_t)count_of(call, "cursor");
-    char *fault = read_filter(call, &filter, &client);
+    char *fault = read_filter(call, &filter, &client)
+                      ?: call->ops->connections(call->ops->context, &filter, kill, page);
 
-    if (!fault)
-        fault = call->ops->connections(call->ops->context, &filter, kill, page);
     if (fault)
         return fault;
     json_t *connections = json_array();
@@ -188,8 +184,7 @@ static char *run_kill(const struct call *call)
 static char *run_config(const struct call *call)
 {
     AUTO_FREE char *text = NULL;
-    size_t size;
-    FILE *out = must_open_text(&text, &size);
+    FILE *out = must_open_text(&text);
 
     config_print(call->ops->config(call->ops->context), out);
     fclose(out);
@@ -199,10 +194,8 @@ static char *run_config(const struct call *call)
 
 static char *run_events(const struct call *call)
 {
-    struct subscription *subscription = &call->state->subscription;
-
-    subscription->active = subscription->has_room;
-    return subscription->active ? NULL : must_format("there are too many subscribers");
+    call->state->subscribed = call->state->may_subscribe;
+    return call->state->subscribed ? NULL : must_format("there are too many subscribers");
 }
 
 #define TARGET {"target", FIELD_TEXT, false}

@@ -16,14 +16,10 @@ struct control_handlers {
     void *context;
 };
 
-struct subscription {
-    bool has_room; /* set by the server before each request */
-    bool active;
-};
-
 /* What lasts from one of a client's requests to the next. */
 struct client_state {
-    struct subscription subscription;
+    bool may_subscribe; /* set by the server before each request */
+    bool subscribed;
     /* While either is not 0, the request has no reply yet and must be run again. */
     uint64_t awaited_reload;
     uint64_t awaited_change; /* in etcd */

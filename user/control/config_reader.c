@@ -56,8 +56,7 @@ static void *run(void *context)
 {
     struct config_reader *reader = context;
     struct config_reading *reading = &reader->reading;
-    size_t size;
-    FILE *messages = must_open_text(&reading->messages, &size);
+    FILE *messages = must_open_text(&reading->messages);
     struct config *config = load(reader->path, messages);
 
     fclose(messages);

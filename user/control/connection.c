@@ -125,13 +125,13 @@ void control_connection_publish(struct control_connection *connection, const cha
 short control_connection_step(struct control_connection *connection,
                               const struct control_handlers *handlers)
 {
-    if (!connection->state.subscription.active && !backlog(connection)) {
+    if (!connection->state.subscribed && !backlog(connection)) {
         if (!has_line(connection) && !receive(connection))
             return 0;
         if (has_line(connection) && !queue(connection, answer_line(connection, handlers)))
             return 0;
     }
-    if (connection->state.subscription.active)
+    if (connection->state.subscribed)
         return stream(connection);
     if (client_is_waiting(&connection->state))
         return control_connection_has_left(connection) ? 0 : EV_TIMEOUT;

@@ -40,33 +40,23 @@ struct control {
     struct reloads reloads;
 };
 
-/* What a configuration needs, acquired beforehand so that commit() cannot fail. */
-struct prepared {
-    gid_t group;
-    int http; /* the present socket, a new one, or -1 */
-};
-
-/* Returns NULL, or a message that the caller frees; there is then nothing to discard. */
-static char *prepare(const struct control *control, const struct config *config,
-                     struct prepared *prepared)
+/*
+ * Sets `*http` to the present socket, a new one, or -1, so that commit() cannot fail. Returns NULL,
+ * or a message that the caller frees.
+ */
+static char *prepare_http(const struct control *control, const struct config *config, int *http)
 {
-    prepared->http = -1;
+    *http = -1;
     if (!config->http.port)
         return NULL;
-    prepared->http = http_listens_on(control->sockets.http, &config->http)
-                         ? control->sockets.http
-                         : http_listen(&config->http, control->sockets.http);
-    if (prepared->http >= 0)
+    *http = http_listens_on(control->sockets.http, &config->http)
+                ? control->sockets.http
+                : http_listen(&config->http, control->sockets.http);
+    if (*http >= 0)
         return NULL;
     AUTO_FREE char *address = config_value(config, "conductor", "Http");
 
-    return must_format("Http: cannot listen on %s: %s", address, strerror(-prepared->http));
-}
-
-static void discard(const struct control *control, const struct prepared *prepared)
-{
-    if (prepared->http != control->sockets.http)
-        close_indirect(&prepared->http);
+    return must_format("Http: cannot listen on %s: %s", address, strerror(-*http));
 }
 
 static void close_http(struct control *control)
@@ -78,14 +68,13 @@ static void close_http(struct control *control)
     control->http = NULL;
 }
 
-static void commit(struct control *control, const struct prepared *prepared)
+static void commit(struct control *control, int http)
 {
-    control->group = prepared->group;
-    if (prepared->http != control->sockets.http)
+    if (http != control->sockets.http)
         close_http(control);
-    control->sockets.http = prepared->http;
-    if (prepared->http >= 0 && !control->http)
-        control->http = http_open(control->base, control->ops, prepared->http);
+    control->sockets.http = http;
+    if (http >= 0 && !control->http)
+        control->http = http_open(control->base, control->ops, http);
 }
 
 static const char *socket_path(const struct control *control)
@@ -109,23 +98,22 @@ static void on_first_turn(evutil_socket_t, short, void *control)
 /* Takes ownership of `config`. */
 static char *apply(struct control *control, struct config *config, gid_t group, FILE *messages)
 {
-    struct prepared prepared = {.group = group};
-    char *fault = prepare(control, config, &prepared);
+    int http;
+    bool applied;
+    char *fault = prepare_http(control, config, &http);
 
     if (fault) {
         config_free(config);
         return fault;
     }
-
-    bool applied;
-
     fault = control->ops->reload(control->ops->context, config, messages, &applied);
-    if (!applied) {
-        discard(control, &prepared);
-        return fault;
+    if (applied) {
+        commit(control, http);
+        control->group = group;
+        apply_group(control);
+    } else if (http != control->sockets.http) {
+        close_indirect(&http);
     }
-    commit(control, &prepared);
-    apply_group(control);
     return fault;
 }
 
@@ -143,12 +131,11 @@ static void log_reload(const struct reloads *reloads)
 static void finish_reload(struct control *control, struct config_reading reading)
 {
     struct reloads *reloads = &control->reloads;
-    size_t size;
 
     free(reloads->messages);
     free(reloads->fault);
 
-    FILE *messages = must_open_text(&reloads->messages, &size);
+    FILE *messages = must_open_text(&reloads->messages);
 
     fputs(reading.messages ?: "", messages);
     free(reading.messages);
@@ -246,19 +233,19 @@ struct control *control_open(struct event_base *base, const struct control_ops *
 {
     struct control *control = must_calloc(1, sizeof(*control));
     const struct config *config = ops->config(ops->context);
-    struct prepared prepared;
+    int http;
 
     *control = (struct control){.base = base, .ops = ops, .sockets = inherited};
     control->first_turn = must_exist(evtimer_new(base, on_first_turn, control));
     control->reloads.next = must_exist(evtimer_new(base, on_next_reload, control));
 
-    AUTO_FREE char *fault = socket_file_find_group(config->control_group, &prepared.group);
+    AUTO_FREE char *fault = socket_file_find_group(config->control_group, &control->group)
+                                ?: prepare_http(control, config, &http);
 
-    fault = fault ? fault : prepare(control, config, &prepared);
     if (fault)
         log_line("%s", fault);
     else
-        commit(control, &prepared);
+        commit(control, http);
     if (!fault && open_control(control) == 0)
         return control;
     control_close(control, true);

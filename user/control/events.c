@@ -5,6 +5,7 @@
 #include <time.h>
 
 #include "base/log.h"
+#include "base/loop.h"
 #include "base/reasons.h"
 #include "config/json.h"
 
@@ -34,8 +35,7 @@ static void put_connection(json_t *object, const struct connection_view *connect
         put_text(object, "backend", connection->backend);
     if (connection->backend_address.port)
         put_text(object, "backend_address", endpoint_text(&connection->backend_address).text);
-    if (lane_of(connection))
-        put_text(object, "lane", lane_of(connection));
+    put_text(object, "lane", lane_of(connection));
     put(object, "heavy", json_boolean(connection->heavy));
     put_number(object, "bytes_from_client", connection->bytes_from_client);
     put_number(object, "bytes_to_client", connection->bytes_to_client);
@@ -88,17 +88,13 @@ json_t *event_describe(const struct event_record *record)
     put_number(event, "wait_ms", record->end.wait_ms);
     put_number(event, "duration_ms", record->end.duration_ms);
     put_text(event, "outcome", ending_reasons[record->end.ending].name);
-    if (refusal_of(record))
-        put_text(event, "reason", refusal_of(record));
+    put_text(event, "reason", refusal_of(record));
     return event;
 }
 
 json_t *event_describe_gap(uint64_t lost)
 {
-    struct timespec now;
-
-    clock_gettime(CLOCK_REALTIME, &now);
-    json_t *event = new_event("gap", (uint64_t)now.tv_sec * 1000 + (uint64_t)now.tv_nsec / 1000000);
+    json_t *event = new_event("gap", clock_microseconds(CLOCK_REALTIME) / 1000);
 
     put_number(event, "lost", lost);
     return event;
@@ -108,17 +104,15 @@ static void log_connection(const struct event_record *record)
 {
     const struct connection_view *connection = &record->end.connection;
     const char *refusal = refusal_of(record);
-    const char *lane = lane_of(connection);
 
     log_line("connection id=%" PRIu64 " service=%s client=%s backend=%s lane=%s wait_ms=%" PRIu64
              " duration_ms=%" PRIu64 " bytes_from_client=%" PRIu64 " bytes_to_client=%" PRIu64
              " outcome=%s%s%s%s",
              connection->id, connection->service, endpoint_text(&connection->client).text,
-             connection->backend[0] ? connection->backend : "-", lane ? lane : "-",
+             connection->backend[0] ? connection->backend : "-", lane_of(connection) ?: "-",
              record->end.wait_ms, record->end.duration_ms, connection->bytes_from_client,
              connection->bytes_to_client, ending_reasons[record->end.ending].name,
-             refusal ? " reason=" : "", refusal ? refusal : "",
-             connection->udp ? " protocol=udp" : "");
+             refusal ? " reason=" : "", refusal ?: "", connection->udp ? " protocol=udp" : "");
 }
 
 void event_log(const struct event_record *record)

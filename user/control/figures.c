@@ -178,14 +178,9 @@ size_t figure_part_count(const struct figure *figure)
     return figure->label ? figure->part_count : 1;
 }
 
-static const void *field_of(const struct figure *figure, const void *view)
-{
-    return (const char *)view + figure->offset;
-}
-
 uint64_t figure_value(const struct figure *figure, const void *view, size_t part)
 {
-    const void *field = (const char *)field_of(figure, view) + part * figure->stride;
+    const void *field = (const char *)view + figure->offset + part * figure->stride;
 
     if (figure->size == sizeof(bool))
         return *(const bool *)field;
@@ -199,7 +194,7 @@ uint64_t figure_value(const struct figure *figure, const void *view, size_t part
 
 const struct histogram *figure_histogram(const struct figure *figure, const void *view)
 {
-    return field_of(figure, view);
+    return (const void *)((const char *)view + figure->offset);
 }
 
 bool figure_applies(const struct figure *figure, const void *view)

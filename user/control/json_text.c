@@ -107,7 +107,7 @@ void write_text(struct json_writer *writer, const char *key, const char *text)
         /* JSON lets DEL stand as it is. */
         AUTO_FREE char *shown = strchr(text, 0x7f) ? text_printable(text) : NULL;
 
-        write_json(writer, key, json_text(shown ? shown : text));
+        write_json(writer, key, json_text(shown ?: text));
         return;
     }
     begin(writer, key);

@@ -53,8 +53,8 @@ static void print_samples(const char *name, const struct figure *figure,
             continue;
         fputs(name, out);
         if (figure->label)
-            fprintf(out, "{%s%s%s=\"%s\"}", subject->labels ? subject->labels : "",
-                    subject->labels ? "," : "", figure->label, figure->parts[part].name);
+            fprintf(out, "{%s%s%s=\"%s\"}", subject->labels ?: "", subject->labels ? "," : "",
+                    figure->label, figure->parts[part].name);
         else if (subject->labels)
             fprintf(out, "{%s}", subject->labels);
         if (figure->kind == FIGURE_LIMIT && value == UNLIMITED)
@@ -90,16 +90,6 @@ static void print_table(const struct figure_table *table, struct subject *subjec
         free(subjects[i].labels);
 }
 
-static void print_services(const struct view *view, FILE *out)
-{
-    AUTO_FREE struct subject *subjects = must_calloc(view->service_count, sizeof(*subjects));
-
-    for (size_t i = 0; i < view->service_count; i++)
-        subjects[i] = (struct subject){
-            &view->services[i], must_format("service=\"%s\"", view->services[i].config.name)};
-    print_table(&service_figures, subjects, view->service_count, out);
-}
-
 /* The address tells a removed backend from its successor of the same name. */
 static char *backend_labels(const struct service_view *service, const struct backend_view *backend)
 {
@@ -108,19 +98,23 @@ static char *backend_labels(const struct service_view *service, const struct bac
                        backend->sorter ? "sorter" : "director", backend_address_text(backend).text);
 }
 
-static void print_backends(const struct view *view, FILE *out)
+static void print_services_and_backends(const struct view *view, FILE *out)
 {
-    AUTO_FREE struct subject *subjects = NULL;
-    size_t count = 0;
+    AUTO_FREE struct subject *services = must_calloc(view->service_count, sizeof(*services));
+    AUTO_FREE struct subject *backends = NULL;
+    size_t backend_count = 0;
 
     for (size_t i = 0; i < view->service_count; i++) {
         const struct service_view *service = &view->services[i];
 
+        services[i] =
+            (struct subject){service, must_format("service=\"%s\"", service->config.name)};
         for (size_t j = 0; j < service->backend_count; j++)
-            APPEND(subjects, count) = (struct subject){
+            APPEND(backends, backend_count) = (struct subject){
                 &service->backends[j], backend_labels(service, &service->backends[j])};
     }
-    print_table(&backend_figures, subjects, count, out);
+    print_table(&service_figures, services, view->service_count, out);
+    print_table(&backend_figures, backends, backend_count, out);
 }
 
 void metrics_print(const struct view *view, FILE *out)
@@ -130,6 +124,5 @@ void metrics_print(const struct view *view, FILE *out)
     print_head("penstock_uptime_seconds", "gauge", "Time since this process started.", out);
     print_seconds("penstock_uptime_seconds ", view->uptime_ms, out);
     print_table(&conductor_figures, &(struct subject){.view = view}, 1, out);
-    print_services(view, out);
-    print_backends(view, out);
+    print_services_and_backends(view, out);
 }

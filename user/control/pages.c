@@ -6,11 +6,11 @@
 #include <utlist.h>
 
 #include "base/loop.h"
-#include "config/json.h"
+#include "base/memory.h"
+#include "config/text.h"
 #include "control/metrics.h"
 #include "control/status.h"
 
-#define STALLED_TEXT "the scheduler is stalled"
 #define MICROSECONDS 1000000
 #define COSTLY_MICROSECONDS 20000
 #define LIFETIME_IN_COSTS 4
@@ -23,83 +23,49 @@ static struct page print_line(int code, const char *text, FILE *body)
     return (struct page){code, PLAIN_TEXT};
 }
 
-/* Frees the writer's text. */
-static struct page print_json(const struct json_writer *members, FILE *body)
+static struct page print_view(const char *path, const struct view *view, const char *instance,
+                              FILE *body)
 {
-    fprintf(body, "{%s}\n", members->text);
-    free(members->text);
+    struct json_writer members = {};
+
+    if (strcmp(path, "/metrics") == 0) {
+        metrics_print(view, body);
+        return (struct page){HTTP_OK, "text/plain; version=0.0.4; charset=utf-8"};
+    }
+    if (strcmp(path, "/v1/status") == 0)
+        status_write(&members, view, instance, false);
+    else
+        status_write_capacity(&members, view);
+    fprintf(body, "{%s}\n", members.text);
+    free(members.text);
     return (struct page){HTTP_OK, "application/json"};
 }
 
-static struct page print_metrics(const struct control_ops *, const struct view *view, FILE *body)
+struct page page_print(const struct control_ops *ops, const char *path, const char *service,
+                       FILE *body)
 {
-    metrics_print(view, body);
-    return (struct page){HTTP_OK, "text/plain; version=0.0.4; charset=utf-8"};
-}
-
-static struct page print_status(const struct control_ops *ops, const struct view *view, FILE *body)
-{
-    struct json_writer members = {};
-
-    status_write(&members, view, ops->instance->name, false);
-    return print_json(&members, body);
-}
-
-static struct page print_capacity(const struct control_ops *, const struct view *view, FILE *body)
-{
-    struct json_writer members = {};
-
-    status_write_capacity(&members, view);
-    return print_json(&members, body);
-}
-
-static struct page print_health(const struct control_ops *ops, FILE *body)
-{
-    if (ops->is_stalled(ops->context))
-        return print_line(HTTP_SERVUNAVAIL, STALLED_TEXT, body);
-    if (ops->is_draining(ops->context))
-        return print_line(HTTP_SERVUNAVAIL, "draining", body);
-    return print_line(HTTP_OK, "ok", body);
-}
-
-static const struct view_page {
-    const char *path;
-    struct page (*print)(const struct control_ops *ops, const struct view *view, FILE *body);
-} view_pages[] = {
-    {"/metrics", print_metrics},
-    {"/v1/status", print_status},
-    {"/v1/config", print_capacity},
-};
-
-static struct page print_view(const struct view_page *wanted, const struct control_ops *ops,
-                              const char *service, FILE *body)
-{
+    bool health = strcmp(path, "/healthz") == 0;
     struct view view;
 
-    /* Waiting for a stalled scheduler would hold up /healthz too. */
+    if (!health && strcmp(path, "/metrics") != 0 && strcmp(path, "/v1/status") != 0 &&
+        strcmp(path, "/v1/config") != 0)
+        return print_line(HTTP_NOTFOUND, "try /metrics, /healthz, /v1/status or /v1/config", body);
+    /* For every page, since waiting for a stalled scheduler would hold up /healthz too. */
     if (ops->is_stalled(ops->context))
-        return print_line(HTTP_SERVUNAVAIL, STALLED_TEXT, body);
+        return print_line(HTTP_SERVUNAVAIL, "the scheduler is stalled", body);
+    if (health)
+        return ops->is_draining(ops->context) ? print_line(HTTP_SERVUNAVAIL, "draining", body)
+                                              : print_line(HTTP_OK, "ok", body);
     AUTO_FREE char *fault = ops->view(ops->context, service, &view);
 
     if (fault)
         return print_line(service && !ops->is_stalled(ops->context) ? HTTP_NOTFOUND
                                                                     : HTTP_SERVUNAVAIL,
                           fault, body);
-    struct page page = wanted->print(ops, &view, body);
+    struct page page = print_view(path, &view, ops->instance->name, body);
 
     view_free(&view);
     return page;
-}
-
-struct page page_print(const struct control_ops *ops, const char *path, const char *service,
-                       FILE *body)
-{
-    if (strcmp(path, "/healthz") == 0)
-        return print_health(ops, body);
-    for (size_t i = 0; i < ARRAY_SIZE(view_pages); i++)
-        if (strcmp(path, view_pages[i].path) == 0)
-            return print_view(&view_pages[i], ops, service, body);
-    return print_line(HTTP_NOTFOUND, "try /metrics, /healthz, /v1/status or /v1/config", body);
 }
 
 struct cached_page {
@@ -110,11 +76,6 @@ struct cached_page {
     struct event *expiry;
     struct cached_page *next;
 };
-
-static int64_t thread_microseconds(void)
-{
-    return (int64_t)clock_microseconds(CLOCK_THREAD_CPUTIME_ID);
-}
 
 static void forget(struct page_cache *cache, struct cached_page *cached)
 {
@@ -161,18 +122,17 @@ struct page page_cache_fetch(struct page_cache *cache, const char *path, const c
             return cached->page;
         }
     }
-    int64_t start = thread_microseconds();
+    uint64_t start = clock_microseconds(CLOCK_THREAD_CPUTIME_ID);
     AUTO_FREE char *text = NULL;
-    size_t size;
-    FILE *out = must_open_text(&text, &size);
+    FILE *out = must_open_text(&text);
     struct page page = page_print(cache->ops, path, service, out);
 
     fclose(out);
-    evbuffer_add(body, text, size);
-    int64_t cost = thread_microseconds() - start;
+    evbuffer_add(body, text, strlen(text));
+    uint64_t cost = clock_microseconds(CLOCK_THREAD_CPUTIME_ID) - start;
 
     if (!service && page.code == HTTP_OK && cost >= COSTLY_MICROSECONDS)
-        keep(cache, path, page, body, LIFETIME_IN_COSTS * cost);
+        keep(cache, path, page, body, (int64_t)(LIFETIME_IN_COSTS * cost));
     return page;
 }
 

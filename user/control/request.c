@@ -83,7 +83,7 @@ static char *run(const struct command *command, json_t *request, const struct ca
         fault = check_field_name(command, json_object_iter_key(at));
     for (size_t i = 0; i < COMMAND_FIELDS_MAX && command->fields[i].name && !fault; i++)
         fault = check_field(request, &command->fields[i]);
-    return fault ? fault : command->run(call);
+    return fault ?: command->run(call);
 }
 
 static char *dispatch(json_t *request, const struct call *call)

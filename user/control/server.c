@@ -52,7 +52,7 @@ static void reserve_spare(struct control_server *server)
 
 static bool is_subscriber(const struct client *client)
 {
-    return client->connection.state.subscription.active;
+    return client->connection.state.subscribed;
 }
 
 static bool is_waiting(const struct client *client)
@@ -66,8 +66,7 @@ static void drop_client(struct control_server *server, struct client *client)
     server->client_count--;
     if (is_subscriber(client) && --server->subscriber_count == 0)
         server->handlers.ops->set_subscribed(server->handlers.ops->context, false);
-    if (client->ready)
-        event_free(client->ready);
+    event_free(client->ready);
     control_connection_close(&client->connection);
     free(client);
     reserve_spare(server);
@@ -94,8 +93,7 @@ static void on_client_ready(evutil_socket_t, short, void *argument)
     bool was_subscriber = is_subscriber(client);
     bool was_waiting = is_waiting(client);
 
-    client->connection.state.subscription.has_room =
-        was_subscriber || has_room_for_subscriber(server);
+    client->connection.state.may_subscribe = was_subscriber || has_room_for_subscriber(server);
     short wanted = control_connection_step(&client->connection, &server->handlers);
 
     if (!was_subscriber && is_subscriber(client) && server->subscriber_count++ == 0)
@@ -126,10 +124,10 @@ static void add_client(struct control_server *server, int fd)
     client->server = server;
     control_connection_open(&client->connection, fd);
     client->last_active = seconds_now();
-    client->ready = event_new(server->base, fd, EV_READ, on_client_ready, client);
+    client->ready = must_exist(event_new(server->base, fd, EV_READ, on_client_ready, client));
     DL_APPEND(server->clients, client);
     server->client_count++;
-    if (!client->ready || event_add(client->ready, NULL) < 0)
+    if (event_add(client->ready, NULL) < 0)
         drop_client(server, client);
 }
 
@@ -240,10 +238,9 @@ void control_server_publish(struct control_server *server, const struct event_re
 {
     if (!server->subscriber_count)
         return;
-    json_t *event = event_describe(record);
+    json_auto_t *event = event_describe(record);
     AUTO_FREE char *line = json_dumps(event, JSON_COMPACT);
 
-    json_decref(event);
     broadcast(server, line, 1);
 }
 

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "base/memory.h"
+#include "base/socket.h"
 #include "control/protocol.h"
 
 #define GROUP_ENTRY_MAX ((size_t)1 << 20)
@@ -30,9 +31,7 @@ int socket_file_listen(const char *path)
     if (fchmod(fd, 0600) == 0 && bind(fd, (struct sockaddr *)&address, sizeof(address)) == 0 &&
         listen(fd, SOMAXCONN) == 0)
         return fd;
-    error = -errno;
-    close(fd);
-    return error;
+    return close_on_error(fd);
 }
 
 char *socket_file_find_group(const char *name, gid_t *group)

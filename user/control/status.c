@@ -1,15 +1,27 @@
 #include "control/status.h"
 
+#include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
 #include <unistd.h>
 
 #include <penstock/version.h>
 
+#include "base/memory.h"
+#include "config/settings.h"
 #include "control/figures.h"
-#include "control/status_settings.h"
+
+/* Most blocks have most of their values in common, so each key's last member is kept. */
+struct last_member {
+    const void *field; /* the value that `member` was written from */
+    char *key;
+    struct json_writer member;
+};
 
 struct status_options {
-    struct settings_cache *cache;
     bool brief;
+    struct backend_config defaults;
+    struct last_member *last; /* one for each row of the settings */
 };
 
 typedef void backend_writer(struct json_writer *writer, const struct status_options *options,
@@ -20,6 +32,46 @@ static const char *const admin_state_names[] = {
     [ADMIN_DRAINING] = "draining",
     [ADMIN_REMOVED] = "removed",
 };
+
+static const void *field_of(const struct setting *row, const void *fields)
+{
+    return (const char *)fields + row->offset;
+}
+
+static const struct json_writer *member_of(const struct status_options *options,
+                                           const struct setting *row, const void *fields)
+{
+    struct last_member *last = &options->last[row - settings];
+    const void *field = field_of(row, fields);
+
+    if (last->field && memcmp(last->field, field, row->size) == 0)
+        return &last->member;
+    if (!last->key)
+        last->key = must_format("%s%s", row->name, row->type->json_suffix ?: "");
+    last->field = field;
+    last->member.size = 0;
+    write_json(&last->member, last->key, setting_describe(row, fields));
+    return &last->member;
+}
+
+static bool is_omitted_default(const struct status_options *options, const struct setting *row,
+                               const void *fields)
+{
+    return options->brief && row->scope == SCOPE_BACKEND &&
+           row->offset != offsetof(struct backend_config, multimax) &&
+           memcmp(field_of(row, fields), field_of(row, &options->defaults), row->size) == 0;
+}
+
+static void write_settings(struct json_writer *writer, const struct status_options *options,
+                           enum scope scope, const void *fields)
+{
+    bool guard = scope == SCOPE_SERVICE && ((const struct service_config *)fields)->guard_count;
+
+    for (const struct setting *row = settings; row < settings + setting_count; row++)
+        if (row->scope == scope && row->type && !row->unlisted &&
+            !is_omitted_default(options, row, fields) && setting_suits(row, guard))
+            write_members(writer, member_of(options, row, fields));
+}
 
 static void write_numbers(struct json_writer *writer, const char *key, const uint64_t *numbers,
                           size_t count)
@@ -104,7 +156,9 @@ static void write_agent(struct json_writer *writer, const struct agent_advice *a
 static void write_backend(struct json_writer *writer, const struct status_options *options,
                           const struct backend_view *backend)
 {
-    write_backend_settings(writer, options->cache, &backend->config);
+    write_settings(writer, options, SCOPE_BACKEND, &backend->config);
+    if (backend->config.multimax_least)
+        write_number(writer, "multimax_min", backend->config.multimax_least);
     write_figures(writer, options, &backend_figures, backend);
     if (!config_has_address(&backend->config))
         return;
@@ -155,13 +209,20 @@ static void write_service(struct json_writer *writer, const struct status_option
                           const struct service_view *service)
 {
     const struct service_config *config = &service->config;
+    size_t allowed = 0;
 
     open_named(writer, config->name, service->admin_state);
     write_addresses(writer, "listen", config->listens, config->listen_count, false);
     write_addresses(writer, "sort_listen", config->listens, config->listen_count, true);
     if (config->guard_count)
         write_addresses(writer, "guard", config->guards, config->guard_count, false);
-    write_service_settings(writer, options->cache, config);
+    write_settings(writer, options, SCOPE_SERVICE, config);
+    if (config->idle_timeout.least != config->idle_timeout.most)
+        write_number(writer, "idle_timeout_min_ms", config->idle_timeout.least);
+    for (size_t i = 0; i < config->access_rule_count; i++)
+        allowed += config->access_rules[i].allow;
+    write_number(writer, "allow_prefixes", allowed);
+    write_number(writer, "deny_prefixes", config->access_rule_count - allowed);
     write_figures(writer, options, &service_figures, service);
     write_backends(writer, options, service, write_backend);
     write_close(writer, '}');
@@ -185,14 +246,17 @@ static void write_pools(struct json_writer *writer, const struct view *view)
 void status_write(struct json_writer *writer, const struct view *view, const char *instance,
                   bool brief)
 {
+    AUTO_FREE struct last_member *last = must_calloc(setting_count, sizeof(*last));
     const struct status_options *options =
-        &(struct status_options){settings_cache_new(brief), brief};
+        &(struct status_options){brief, config_default_service().defaults, last};
 
     write_text(writer, "instance", instance);
     write_text(writer, "version", PENSTOCK_VERSION);
     write_number(writer, "pid", (uint64_t)getpid());
     write_number(writer, "uptime_ms", view->uptime_ms);
-    write_conductor_settings(writer, options->cache, &view->config);
+    write_settings(writer, options, SCOPE_CONDUCTOR, &view->config);
+    if (view->config.fleet.name)
+        write_text(writer, "fleet", view->config.fleet.name);
     write_figures(writer, options, &conductor_figures, view);
     write_text(writer, "current_mode", modes[view->mode].name);
     write_pools(writer, view);
@@ -205,7 +269,10 @@ void status_write(struct json_writer *writer, const struct view *view, const cha
     for (size_t i = 0; i < view->service_count; i++)
         write_service(writer, options, &view->services[i]);
     write_close(writer, ']');
-    settings_cache_free(options->cache);
+    for (size_t i = 0; i < setting_count; i++) {
+        free(last[i].key);
+        free(last[i].member.text);
+    }
 }
 
 static uint64_t total_multimax(const struct service_view *service, bool sorters)
@@ -220,8 +287,7 @@ static uint64_t total_multimax(const struct service_view *service, bool sorters)
             service->backends[i].admin_state == ADMIN_ACTIVE &&
             (!service->backends[i].config.backup || only_backups))
             total += service->backends[i].config.multimax;
-    return sorters || total < service->config.total_multimax ? total
-                                                             : service->config.total_multimax;
+    return sorters ? total : MIN(total, service->config.total_multimax);
 }
 
 static void write_backend_capacity(struct json_writer *writer, const struct status_options *,

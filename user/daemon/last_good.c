@@ -24,8 +24,7 @@ char *last_good_text(const char *path, const struct config *config)
 {
     AUTO_FREE char *first = heading(path);
     char *text;
-    size_t size;
-    FILE *out = must_open_text(&text, &size);
+    FILE *out = must_open_text(&text);
 
     fputs(first, out);
     config_print(config, out);
