@@ -9,7 +9,7 @@
 #include "control/connection.h"
 
 #define INPUT_MAX ((size_t)4 * CONTROL_LINE_MAX)
-#define REPLY_MAX (1 << 17)
+#define REPLY_LINE_MAX (1 << 17)
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
@@ -73,7 +73,7 @@ static bool is_ok(const char *line, size_t length)
 /* Only a request that succeeds may change the configuration. */
 static short step(struct control_connection *connection, struct fake *fake, int client)
 {
-    static char line[REPLY_MAX];
+    static char line[REPLY_LINE_MAX];
     AUTO_FREE char *before = printed(fake->config);
     short wanted = control_connection_step(connection,
                                            &(struct control_handlers){&fake->ops, on_reload, NULL});
