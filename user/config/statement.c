@@ -217,6 +217,7 @@ static void apply_key(struct draft *draft, struct nesting *nesting, const struct
     struct block *service = nesting->open[SCOPE_SERVICE].block;
     struct block *block = nesting->open[setting->scope].block;
 
+    // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): only a backend's block can be missing
     if (!block && service->has_backend)
         draft_fail(draft,
                    must_format("%s has no backend to belong to: those of the included file ended "
