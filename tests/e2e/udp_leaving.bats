@@ -122,6 +122,8 @@ requests_leave() {
 silent_backend() {
     use_lane "$1" "$2"
     two_servers_start "${@:3}"
+    # It must be answered for over a second, counted from the start of its session.
+    udp_ask stream
     stays 1200 udp_ask stream
     signal old STOP
     wait_until reaches a stream

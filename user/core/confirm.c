@@ -40,7 +40,6 @@ static void reset_and_probe(const struct ticket *ticket)
 
 void confirm_conclude(struct ticket *ticket)
 {
-
     if (ticket->closing->repeats >= SYN_FROM_REPEAT)
         confirm_send(ticket, -(SYN_LEAD + 1), FLAG_RST);
     ticket_free_port(ticket, (struct port_history){});

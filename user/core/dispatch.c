@@ -19,7 +19,6 @@
 /* Resets the connection of a broken ticket, in whatever state that is. */
 static void discard(struct ticket *ticket)
 {
-
     struct flow flow;
 
     if (ticket->pool && flow_recall(ticket_flow(ticket), &flow) == 0) {

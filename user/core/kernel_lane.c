@@ -88,7 +88,6 @@ static uint64_t connect_deadline(const struct ticket *ticket)
 
 enum relay_reason kernel_lane_plan(struct ticket *ticket, struct flow_plan *plan)
 {
-
     const struct tuple back = port_pool_tuple(ticket->pool, ticket->port);
     struct route inward = topology_route_to(&ticket->service->datapath->topology, &back);
     struct route outward = topology_route_to(&ticket->service->datapath->topology, &ticket->client);

@@ -82,7 +82,6 @@ void service_retire(struct service *service)
 
 static void service_free(struct service *service)
 {
-
     timer_set(service->loop, &service->sched_timer, NEVER);
     timer_set(service->loop, &service->flood.timer, NEVER);
     timer_set(service->loop, &service->half_closed.timer, NEVER);

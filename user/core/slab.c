@@ -86,7 +86,6 @@ void slabs_open(struct tickets *tickets, const struct pool_size sizes[POOL_KINDS
 
 void slabs_close(struct tickets *tickets)
 {
-
     for (struct slab *slab = tickets->slabs; slab < tickets->slabs + POOL_KINDS; slab++) {
         for (uint32_t number = 0; number < slab->chunk_count; number++)
             free(slab->chunks[number]);

@@ -111,7 +111,6 @@ enum relay_reason forwarded_start(struct ticket *ticket)
 
 bool forwarded_carry(struct ticket *ticket, struct datagram datagram)
 {
-
     if (ticket->session && ticket->session->state.overtaken) {
         ticket->service->totals.datagrams_dropped++;
         return true;
@@ -132,7 +131,6 @@ bool forwarded_carry(struct ticket *ticket, struct datagram datagram)
 
 bool forwarded_offload(struct ticket *ticket, bool in_any_case)
 {
-
     datapath_flush(ticket->service->datapath);
     return flow_offload(ticket_flow(ticket),
                         in_any_case ? UNLIMITED : ticket->session->state.read) == 0;

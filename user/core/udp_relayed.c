@@ -70,7 +70,6 @@ static void on_readable(evutil_socket_t fd, short, void *context)
 
 void relayed_watch(struct ticket *ticket, int fd)
 {
-
     udp_hear_errors(fd);
     tickets_count_socket(ticket->service->tickets, +1);
     ticket->session->event = must_exist(

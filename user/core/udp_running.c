@@ -118,7 +118,6 @@ static bool has_alternative(const struct sched_backend *backend)
 /* What the forwarder sends to a missing neighbour draws no ICMP error, unlike a socket's. */
 static bool is_unresolved(const struct ticket *ticket)
 {
-
     if (ticket->phase != PHASE_UDP_FORWARDED)
         return false;
 

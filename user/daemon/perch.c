@@ -97,7 +97,6 @@ static bool pin(struct perch *perch)
 
 void perch_prepare_to_sleep(struct perch *perch)
 {
-
     if (perch->follower.following && !perch->pinned) {
         perch->pinned = pin(perch);
         if (perch->pinned)
@@ -111,7 +110,6 @@ void perch_prepare_to_sleep(struct perch *perch)
 
 void perch_leave(struct perch *perch)
 {
-
     follower_stop(&perch->follower);
     if (!perch->pinned)
         return;
