@@ -206,8 +206,7 @@ void closing_pin(struct ticket *ticket)
 
     const struct closing_slot slot = {.closing = *ticket->closing,
                                       .director = backend_of_sched(ticket->sched.director)->key,
-                                      .sorter =
-                                          sorter ? sorter->key : (struct backend_key){.tag = 0},
+                                      .sorter = sorter ? sorter->key : (struct backend_key){},
                                       .service = ticket->service->index,
                                       .arrived = (uint32_t)(ticket->sched.arrived / 1000),
                                       .step = step_of(ticket),

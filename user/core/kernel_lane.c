@@ -108,7 +108,7 @@ enum relay_reason kernel_lane_plan(struct ticket *ticket, struct flow_plan *plan
     return MIN(inward.relay_reason, outward.relay_reason);
 }
 
-/* Installs the flow on the ticket's port. Returns what stood in the way, or NO_DETOUR. */
+/* Installs the flow on the ticket's port. Returns what ruled that out, if anything. */
 static enum relay_reason launch(struct ticket *ticket)
 {
     struct handshake *handshake = ticket->handshake;

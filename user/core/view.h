@@ -46,7 +46,7 @@ struct backend_view {
     struct backend_config config;
     enum admin_state admin_state;
     enum relay_reason
-        relay_reason; /* that the next connection would take; NO_DETOUR for the kernel lane */
+        relay_reason; /* that the next connection would take; NO_RELAY_REASON for the kernel lane */
     bool sorter;
     enum health_status health;
     char health_detail[HEALTH_DETAIL_SIZE]; /* why the last check failed; printable ASCII */

@@ -155,7 +155,7 @@ static void resume(struct ticket *ticket, enum phase phase, uint64_t when)
 {
     struct service *service = ticket->service;
 
-    sched_set_ready(&service->sched, &ticket->sched, phase != PHASE_HANDSHAKE);
+    sched_set_ready(&service->sched, &ticket->sched, phase_table[phase].traits & IS_QUEUED);
     /* A handshake's timer counts it among the unanswered again. */
     ticket_resume(ticket, phase, phase == PHASE_HANDSHAKE ? service->loop->now : when);
     if (phase == PHASE_RELAYING)

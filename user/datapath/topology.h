@@ -20,7 +20,7 @@
 
 /* How packets from one of the host's addresses reach a peer. */
 struct route {
-    enum relay_reason relay_reason;     /* NO_DETOUR if the forwarder can send them */
+    enum relay_reason relay_reason;     /* NO_RELAY_REASON if the forwarder can send them */
     enum relay_reason udp_relay_reason; /* what else holds for UDP */
     uint16_t hop;
     uint16_t mss;
