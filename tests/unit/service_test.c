@@ -45,11 +45,12 @@ static void a_freed_backend_takes_its_port_pools_along(void **state)
 static void an_added_director_goes_before_the_sorters_and_disturbs_no_other(void **state)
 {
     struct service *service = ((struct conductor *)*state)->services.list;
-    struct backend_config directors[] = {{.name = "a", .endpoint.port = 1, .multimax = 3},
-                                         {.name = "b", .endpoint.port = 2, .multimax = 4}};
+    AUTO_FREE struct backend_config *directors = must_calloc(2, sizeof(*directors));
     struct backend_config sorter = {.name = "s", .multimax = 1};
     struct service_config *config = &service->stand_in;
 
+    directors[0] = (struct backend_config){.name = "a", .endpoint.port = 1, .multimax = 3};
+    directors[1] = (struct backend_config){.name = "b", .endpoint.port = 2, .multimax = 4};
     config->directors = directors;
     config->sorters = &sorter;
     config->director_count = config->sorter_count = 1;

@@ -27,19 +27,20 @@ struct backend {
     struct backend *parent;
     enum admin_state admin_state;
     uint32_t position;
+    uint32_t saved_as; /* its position in the handover stream */
     bool was_draining; /* while a configuration is being matched */
 
     /* checks.c */
     struct monitor *check;
     struct backend *prev_starved, *next_starved; /* set while its check waits for a slot */
     uint64_t full_since; /* since when every check has found it full, or 0 */
-    bool check_has_slot;
     struct monitor *agent;
     struct agent_advice advice;
     struct lookup *lookup;
     struct host_answer answer;
     uint32_t answer_changes;
     bool lookup_failing;
+    bool check_has_slot;
 
     /* health.c */
     struct health health;
@@ -59,7 +60,6 @@ struct backend {
     struct udp_history udp;
     struct answer_times answer_times; /* over TCP */
     uint64_t served;
-    uint32_t saved_as; /* its position in the handover stream */
 };
 
 struct backend_name {

@@ -118,7 +118,7 @@ void ticket_cut(struct ticket *ticket, enum ending ending)
 
 void ticket_on_flow_end(struct ticket *ticket, const struct flow *flow)
 {
-    if (!flow || flow->state == FLOW_FINISHED)
+    if (!flow || flow->state == FLOW_FINISHED || flow->state == FLOW_DELETED)
         ticket->ending = ENDING_FINISHED;
     else if (flow->state == FLOW_BACKEND_RESET)
         ticket->ending = ENDING_BACKEND_RESET;
@@ -126,8 +126,7 @@ void ticket_on_flow_end(struct ticket *ticket, const struct flow *flow)
         ticket->ending = flow->marks & MARK_OPENED ? ENDING_CLIENT_RESET : ENDING_ABANDONED;
     else if (flow->state == FLOW_CLIENT_FULL)
         ticket->ending = ENDING_REFUSED;
-    else if (flow->state != FLOW_ABORTED) /* Whoever aborted it has said why. */
-        ticket->ending = ENDING_FINISHED;
+    /* Otherwise it was aborted, by a caller that has set the ending. */
     DISPATCH(flow_end, ticket, flow);
 }
 

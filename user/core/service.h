@@ -32,12 +32,12 @@ struct service {
     struct service_state *state;
     uint32_t index; /* of `state` */
     enum admin_state admin_state;
-    bool counts_clients;
     struct sched_service sched;
     struct timer sched_timer; /* for when time alone may let a waiter run */
     struct service *next_dirty;
     bool dirty;
     bool has_waiters;
+    bool counts_clients;
 
     /* backend_set.c */
     struct backend **backends; /* as in `config`: the directors, then the sorters */

@@ -120,7 +120,7 @@ static void restore_closing(struct ticket *to, const struct ticket_record *recor
 
 static struct sched_backend *backend_at(const struct service *service, uint32_t position)
 {
-    return position == NO_BACKEND ? NULL : &service->backends[position]->sched;
+    return !service || position == NO_BACKEND ? NULL : &service->backends[position]->sched;
 }
 
 static enum phase phase_of(const struct ticket_record *record)

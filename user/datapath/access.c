@@ -172,16 +172,18 @@ void access_plan_close(struct access_plan *plan)
 
 static bool denies_by_list(const struct service_config *config, const struct address *client)
 {
-    const struct access_rule *best = NULL;
+    bool allow = allows_unlisted(config);
+    int64_t longest = -1;
 
     for (size_t i = 0; i < config->access_rule_count; i++) {
         const struct access_rule *rule = &config->access_rules[i];
 
-        if ((!best || rule->prefix.length > best->prefix.length) &&
-            prefix_contains(&rule->prefix, client))
-            best = rule;
+        if (rule->prefix.length > longest && prefix_contains(&rule->prefix, client)) {
+            longest = rule->prefix.length;
+            allow = rule->allow;
+        }
     }
-    return !(best ? best->allow : allows_unlisted(config));
+    return !allow;
 }
 
 bool access_denies(const struct programs *programs, uint32_t service,

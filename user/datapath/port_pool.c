@@ -42,8 +42,8 @@ void port_pools_free(struct port_pools *pools, bool all, uint64_t now)
             continue;
         if (pool->count)
             pools->history_lost_at = now;
-        HASH_DEL(pools->by_key,
-                 pool); // NOLINT(clang-analyzer-unix.Malloc): it loses track of uthash
+        // NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it takes a middle entry for the only one
+        HASH_DEL(pools->by_key, pool);
         free(pool->adopted);
         free(pool->freed);
         free(pool);
