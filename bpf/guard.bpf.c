@@ -65,9 +65,7 @@ ALWAYS_INLINE __u64 note_refused_handshake(const struct guard *guard, const stru
 }
 
 /* SK_DROP means "no such listener". What passes here is checked again before it counts. */
-SEC("sk_lookup")
-int penstock_screen(struct bpf_sk_lookup *context);
-int penstock_screen(struct bpf_sk_lookup *context)
+PROGRAM("sk_lookup", int penstock_screen(struct bpf_sk_lookup *context))
 {
     struct guard guard;
 
@@ -100,12 +98,17 @@ VERIFIED_ONCE(int has_fast_open_option(struct __sk_buff *skb, __u32 tcp, __u32 s
     __u32 at = sizeof(struct tcp_header);
     __u8 option[2];
 
-    for (__u32 step = 0; step < TCP_HEADER_MAX - sizeof(struct tcp_header); step++) {
+    for (__u32 i = 0; i < TCP_OPTIONS_MAX; i++) {
         if (at + sizeof(option) > size || bpf_skb_load_bytes(skb, tcp + at, option, sizeof(option)))
             break;
         if (option[0] == OPTION_FAST_OPEN || option[0] == OPTION_EXPERIMENT)
             return true;
-        at += option[0] == OPTION_NOP ? 1 : option[1];
+
+        __u32 step = tcp_option_step(option, size - at);
+
+        if (!step)
+            break;
+        at += step;
     }
     return false;
 }
@@ -149,27 +152,10 @@ OUT_OF_LINE enum segment_kind classify_segment(struct __sk_buff *skb, __u32 port
 /* Another CPU may have completed the handshake since this packet was looked up. */
 OUT_OF_LINE bool is_connected(struct __sk_buff *skb, const struct tuple *tuple)
 {
-    struct bpf_sock_tuple key = {.ipv6 = {.sport = tuple->remote_port, .dport = tuple->local_port}};
-    struct bpf_sock *socket;
+    __u32 state = socket_state(skb, tuple, !address_is_ipv4(&tuple->local));
 
-    if (address_is_ipv4(&tuple->local)) {
-        key.ipv4.saddr = tuple->remote.word[3];
-        key.ipv4.daddr = tuple->local.word[3];
-        key.ipv4.sport = tuple->remote_port;
-        key.ipv4.dport = tuple->local_port;
-        socket = bpf_skc_lookup_tcp(skb, &key, sizeof(key.ipv4), BPF_F_CURRENT_NETNS, 0);
-    } else {
-        __builtin_memcpy(key.ipv6.saddr, &tuple->remote, sizeof(tuple->remote));
-        __builtin_memcpy(key.ipv6.daddr, &tuple->local, sizeof(tuple->local));
-        socket = bpf_skc_lookup_tcp(skb, &key, sizeof(key.ipv6), BPF_F_CURRENT_NETNS, 0);
-    }
-    if (!socket)
-        return false;
-
-    __u32 state = socket->state;
-
-    bpf_sk_release(socket);
-    return state != BPF_TCP_LISTEN && state != BPF_TCP_NEW_SYN_RECV && state != BPF_TCP_TIME_WAIT;
+    return state && state != BPF_TCP_LISTEN && state != BPF_TCP_NEW_SYN_RECV &&
+           state != BPF_TCP_TIME_WAIT;
 }
 
 ALWAYS_INLINE int drop_for_reset(const struct __sk_buff *skb, const struct tuple *tuple, __u32 ack,
@@ -251,9 +237,7 @@ ALWAYS_INLINE int on_listener_segment(struct __sk_buff *skb, __u32 port)
 }
 
 /* Every packet for the cgroup comes through here, so most must leave at once. */
-SEC("cgroup_skb/ingress")
-int penstock_claim(struct __sk_buff *skb);
-int penstock_claim(struct __sk_buff *skb)
+PROGRAM("cgroup_skb/ingress", int penstock_claim(struct __sk_buff *skb))
 {
     pending_cancel_own();
 
@@ -317,9 +301,7 @@ ALWAYS_INLINE bool is_on_guarded_port(struct bpf_sock_ops *context)
            bpf_get_netns_cookie(context) == all->network_namespace;
 }
 
-SEC("sockops")
-int penstock_track(struct bpf_sock_ops *context);
-int penstock_track(struct bpf_sock_ops *context)
+PROGRAM("sockops", int penstock_track(struct bpf_sock_ops *context))
 {
     __u32 event = context->op;
 
@@ -335,9 +317,7 @@ int penstock_track(struct bpf_sock_ops *context)
     return 1;
 }
 
-SEC("cgroup/sock_release")
-int penstock_close(struct bpf_sock *socket);
-int penstock_close(struct bpf_sock *socket)
+PROGRAM("cgroup/sock_release", int penstock_close(struct bpf_sock *socket))
 {
     if (socket->protocol != IPPROTO_TCP)
         return 1;
@@ -368,9 +348,7 @@ ALWAYS_INLINE int adopt(__u64 cookie, const struct guard_connection *connection)
 
 struct guard_command command;
 
-SEC("syscall")
-int penstock_survey(void *context);
-int penstock_survey(void *context __attribute__((unused)))
+PROGRAM("syscall", int penstock_survey([[maybe_unused]] void *context))
 {
     if (command.opcode == GUARD_ADOPT)
         return adopt(command.cookie, &command.connection);

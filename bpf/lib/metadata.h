@@ -36,27 +36,9 @@ ALWAYS_INLINE bool came_by_ipsec(struct __sk_buff *skb)
 /* Whether the host has a socket for this very tuple, which for a new SYN means TIME_WAIT. */
 ALWAYS_INLINE bool tuple_has_socket(struct __sk_buff *skb, const struct packet *packet)
 {
-    const struct tuple *tuple = &packet->tuple;
-    struct bpf_sock_tuple key;
-    struct bpf_sock *socket;
+    __u32 state = socket_state(skb, &packet->tuple, packet->ipv6);
 
-    if (packet->ipv6) {
-        __builtin_memcpy(&key.ipv6, tuple, sizeof(key.ipv6));
-        socket = bpf_skc_lookup_tcp(skb, &key, sizeof(key.ipv6), BPF_F_CURRENT_NETNS, 0);
-    } else {
-        key.ipv4.saddr = tuple->remote.word[3];
-        key.ipv4.daddr = tuple->local.word[3];
-        key.ipv4.sport = tuple->remote_port;
-        key.ipv4.dport = tuple->local_port;
-        socket = bpf_skc_lookup_tcp(skb, &key, sizeof(key.ipv4), BPF_F_CURRENT_NETNS, 0);
-    }
-    if (!socket)
-        return false;
-
-    bool exact = socket->state != BPF_TCP_LISTEN;
-
-    bpf_sk_release(socket);
-    return exact;
+    return state && state != BPF_TCP_LISTEN;
 }
 
 OUT_OF_LINE void syn_metadata_record(struct __sk_buff *skb, const struct packet *packet)

@@ -256,3 +256,28 @@ ALWAYS_INLINE bool packet_is_sound(const struct __sk_buff *skb, const struct pac
     return header >= sizeof(packet->tcp) && header <= packet->transport_size &&
            packet->transport_size <= skb->len - packet->transport_offset;
 }
+
+/* The state of the host's TCP socket that a packet with this tuple would reach, or 0. */
+ALWAYS_INLINE __u32 socket_state(struct __sk_buff *skb, const struct tuple *tuple, bool ipv6)
+{
+    struct bpf_sock_tuple key;
+    struct bpf_sock *socket;
+
+    if (ipv6) {
+        __builtin_memcpy(&key.ipv6, tuple, sizeof(key.ipv6));
+        socket = bpf_skc_lookup_tcp(skb, &key, sizeof(key.ipv6), BPF_F_CURRENT_NETNS, 0);
+    } else {
+        key.ipv4.saddr = tuple->remote.word[3];
+        key.ipv4.daddr = tuple->local.word[3];
+        key.ipv4.sport = tuple->remote_port;
+        key.ipv4.dport = tuple->local_port;
+        socket = bpf_skc_lookup_tcp(skb, &key, sizeof(key.ipv4), BPF_F_CURRENT_NETNS, 0);
+    }
+    if (!socket)
+        return 0;
+
+    __u32 state = socket->state;
+
+    bpf_sk_release(socket);
+    return state;
+}

@@ -97,8 +97,7 @@ ALWAYS_INLINE void report_oversize_within(struct __sk_buff *skb, const struct pa
         bpf_ringbuf_discard(report, BPF_RB_NO_WAKEUP);
 }
 
-/* A redirect cannot fragment, so the daemon does. Most of the ring buffer is kept for connections.
- */
+/* A redirect cannot fragment, so the daemon does. Most of the ring is kept for connections. */
 OUT_OF_LINE void report_oversize(struct __sk_buff *skb, const struct packet *packet,
                                  const struct datagram_route *route)
 {

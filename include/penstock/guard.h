@@ -58,8 +58,7 @@ struct guard_pending {
 
 /* Keyed by the socket's cookie. Whoever swaps `owner` to zero gives the places back. */
 struct guard_connection {
-    __u64
-        owner; /* cookie << 1 | GUARD_COUNTS_FOR_CLIENT, since a deleted entry is reused at once */
+    __u64 owner; /* cookie << 1 | GUARD_COUNTS_FOR_CLIENT: a deleted entry is reused at once */
     __u64 since;
     struct tuple tuple;
     __u32 service;

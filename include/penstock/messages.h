@@ -19,8 +19,7 @@ struct syn {
     __u32 ttl;
 };
 
-/* Events in the ring buffer. An arrival is never lost. The others may be: the maps hold the facts.
- */
+/* Events in the ring buffer. All but an arrival may be lost, since the maps hold the facts. */
 enum report_kind {
     REPORT_ARRIVAL,       /* the gate took a place */
     REPORT_LOST_RACE,     /* the last place went while this SYN was between the gate's programs */

@@ -87,8 +87,7 @@ enum hop_kind {
     HOP_LOCAL,
 };
 
-/* Where packets leave the host. No MAC address is kept: the kernel's neighbour table supplies it.
- */
+/* Where packets leave the host. The kernel's neighbour table supplies the MAC address. */
 struct next_hop {
     enum hop_kind kind;
     __u32 ifindex;

@@ -37,7 +37,7 @@ void heap_put(struct heap *heap, struct heap_node *node, uint64_t key)
         heap->nodes = must_resize(heap->nodes, heap->capacity, sizeof(struct heap_node *));
     }
     node->key = key;
-    sift(heap, node, node->position ? node->position : ++heap->count);
+    sift(heap, node, node->position ?: ++heap->count);
 }
 
 void heap_remove(struct heap *heap, struct heap_node *node)

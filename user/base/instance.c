@@ -3,18 +3,22 @@
 #include <ctype.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/magic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <sys/un.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
-#include "base/bpffs.h"
 #include "base/memory.h"
+#include "base/socket.h"
 
 #define SYSTEM_RUN_DIRECTORY "/run/penstock"
+#define PIN_FOLDER "/penstock"
+#define INIT_BPFFS_PATH "/proc/1/root" BPFFS_PATH
 
 /* No dots, since bpffs forbids them. */
 static bool is_valid_name(const char *name)
@@ -32,6 +36,25 @@ static char *choose_run_directory(void)
     if (geteuid() == 0 || eaccess(SYSTEM_RUN_DIRECTORY, W_OK | X_OK) == 0 || !own || own[0] != '/')
         return must_format(SYSTEM_RUN_DIRECTORY);
     return must_format("%s/penstock", own);
+}
+
+bool is_on_bpffs(const char *path)
+{
+    struct statfs mounted;
+
+    return statfs(path, &mounted) == 0 && mounted.f_type == BPF_FS_MAGIC;
+}
+
+/*
+ * A sandbox may show only the folder of all instances' pins. `ip netns exec` hides the whole file
+ * system behind a new /sys, but process 1 still sees it.
+ */
+static const char *choose_pin_root(void)
+{
+    bool in_sight = is_on_bpffs(BPFFS_PATH PIN_FOLDER) || is_on_bpffs(BPFFS_PATH);
+
+    return in_sight || !is_on_bpffs(INIT_BPFFS_PATH) ? BPFFS_PATH PIN_FOLDER
+                                                     : INIT_BPFFS_PATH PIN_FOLDER;
 }
 
 char *instance_init(struct instance *instance, const char *name)
@@ -53,7 +76,7 @@ char *instance_init(struct instance *instance, const char *name)
     snprintf(instance->name, sizeof(instance->name), "%s", name);
     snprintf(instance->run_directory, PATH_MAX, "%s", directory);
     snprintf(instance->system_socket_path, PATH_MAX, SYSTEM_RUN_DIRECTORY "/%s.sock", name);
-    snprintf(instance->pin_directory, PATH_MAX, "%s/%s", bpffs_pin_root(), name);
+    snprintf(instance->pin_directory, PATH_MAX, "%s/%s", choose_pin_root(), name);
     return NULL;
 }
 
@@ -75,14 +98,13 @@ int instance_lock(const struct instance *instance)
     /* The last owner removes the file, perhaps between this open() and flock(). */
     while (!locked.st_nlink) {
         int fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600);
-        int error = fd < 0 || flock(fd, LOCK_EX | LOCK_NB) || fstat(fd, &locked) ? -errno : 0;
 
-        if (error || !locked.st_nlink)
-            close_indirect(&fd);
-        else
+        if (fd < 0 || flock(fd, LOCK_EX | LOCK_NB) || fstat(fd, &locked))
+            return close_on_error(fd);
+        if (locked.st_nlink)
             lock_fd = fd;
-        if (error)
-            return error;
+        else
+            close(fd);
     }
     return 0;
 }

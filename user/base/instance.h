@@ -4,6 +4,7 @@
 #include <limits.h>
 
 #define INSTANCE_NAME_MAX 32
+#define BPFFS_PATH "/sys/fs/bpf"
 
 struct instance {
     char name[INSTANCE_NAME_MAX + 1];
@@ -18,6 +19,7 @@ struct instance {
  * Returns NULL, or a message that the caller frees.
  */
 char *instance_init(struct instance *instance, const char *name);
+bool is_on_bpffs(const char *path);
 
 /*
  * Makes the run directory and becomes the instance's only owner until the process ends.

@@ -17,12 +17,12 @@ void *must_exist(void *memory)
 
 void *must_calloc(size_t count, size_t size)
 {
-    return must_exist(calloc(count ? count : 1, size));
+    return must_exist(calloc(count ?: 1, size));
 }
 
 void *must_resize(void *array, size_t count, size_t size)
 {
-    return must_exist(reallocarray(array, count ? count : 1, size));
+    return must_exist(reallocarray(array, count ?: 1, size));
 }
 
 char *must_format(const char *format, ...)

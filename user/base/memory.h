@@ -7,6 +7,17 @@
 #define CONTAINER_OF(pointer, type, member)                                                        \
     ((type *)(void *)((char *)(pointer) - offsetof(type, member)))
 
+/* Empties a uthash table, and passes each entry to `release`. */
+#define HASH_RELEASE(table, release)                                                               \
+    do {                                                                                           \
+        typeof(table) entry_ = (table);                                                            \
+        HASH_CLEAR(hh, table);                                                                     \
+        for (typeof(table) next_; entry_; entry_ = next_) {                                        \
+            next_ = entry_->hh.next;                                                               \
+            release(entry_);                                                                       \
+        }                                                                                          \
+    } while (0)
+
 #define AUTO_FREE __attribute__((cleanup(free_indirect)))
 #define AUTO_CLOSE __attribute__((cleanup(close_indirect)))
 

@@ -32,11 +32,5 @@ void name_set_put(struct name_set *set, const char *text, bool is_member)
 
 void name_set_clear(struct name_set *set)
 {
-    struct name *name = set->first;
-
-    HASH_CLEAR(hh, set->first);
-    for (struct name *next; name; name = next) {
-        next = name->hh.next;
-        free(name);
-    }
+    HASH_RELEASE(set->first, free);
 }

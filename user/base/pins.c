@@ -3,18 +3,43 @@
 #include <bpf/bpf.h>
 #include <dirent.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <libgen.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
+#include <sys/mount.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/bpffs.h"
 #include "base/log.h"
 #include "base/memory.h"
 
 #define WALK_BATCH 4096
+
+/*
+ * A mount lasts as long as its namespace has a process. Each namespace has mount IDs of its own,
+ * and those of process 1 can be read even where its /proc/1/ns cannot.
+ */
+static bool shares_mounts_with_init(void)
+{
+    struct statx place;
+    char id[24];
+    bool found = false;
+
+    if (getpid() == 1 || statx(AT_FDCWD, BPFFS_PATH, 0, STATX_MNT_ID, &place))
+        return false;
+
+    FILE *mounts = fopen("/proc/1/mountinfo", "re");
+
+    if (!mounts)
+        return false;
+    while (!found && fscanf(mounts, "%23s%*[^\n]", id) == 1)
+        found = strtoull(id, NULL, 10) == place.stx_mnt_id;
+    fclose(mounts);
+    return found;
+}
 
 static int make_directory(const char *path)
 {
@@ -26,15 +51,16 @@ int pins_prepare(const struct instance *instance)
     AUTO_FREE char *path = must_format("%s", instance->pin_directory);
     const char *parent = dirname(path);
 
-    if (!bpffs_holds(parent) && !bpffs_holds(dirname(strdupa(parent)))) {
-        if (bpffs_mount())
+    if (!is_on_bpffs(parent) && !is_on_bpffs(dirname(strdupa(parent)))) {
+        /* Counts must survive a crash, so the mount must outlast this process. */
+        if (!shares_mounts_with_init() || mount("bpf", BPFFS_PATH, "bpf", 0, "mode=0700"))
             return -ENODEV;
         log_line("mounted a BPF file system at " BPFFS_PATH);
     }
 
     int error = make_directory(parent);
 
-    return error ? error : make_directory(instance->pin_directory);
+    return error ?: make_directory(instance->pin_directory);
 }
 
 int pins_open(const struct instance *instance, const char *name)
@@ -42,6 +68,16 @@ int pins_open(const struct instance *instance, const char *name)
     AUTO_FREE char *path = must_format("%s/%s", instance->pin_directory, name);
 
     return bpf_obj_get(path);
+}
+
+void pins_unpin(const struct instance *instance, const char *name)
+{
+    AUTO_FREE char *path = must_format("%s/%s", instance->pin_directory, name);
+    AUTO_CLOSE int fd = bpf_obj_get(path);
+
+    /* Unpinning alone detaches a link only some time later. This fails for other objects. */
+    bpf_link_detach(fd);
+    unlink(path);
 }
 
 int pins_remove(const struct instance *instance)
@@ -52,16 +88,9 @@ int pins_remove(const struct instance *instance)
         return -errno;
     /* First, so that what an interruption leaves is not taken for state. */
     unlinkat(dirfd(directory), "conductor", 0);
-    for (const struct dirent *entry = readdir(directory); entry; entry = readdir(directory)) {
-        if (entry->d_type == DT_DIR)
-            continue;
-
-        AUTO_CLOSE int fd = pins_open(instance, entry->d_name);
-
-        /* Unpinning alone detaches a link only some time later. This fails for other objects. */
-        bpf_link_detach(fd);
-        unlinkat(dirfd(directory), entry->d_name, 0);
-    }
+    for (const struct dirent *entry; (entry = readdir(directory));)
+        if (entry->d_type != DT_DIR)
+            pins_unpin(instance, entry->d_name);
     closedir(directory);
     return rmdir(instance->pin_directory) ? -errno : 0;
 }

@@ -9,7 +9,8 @@
 int pins_prepare(const struct instance *instance);
 /* Returns a descriptor or -errno. */
 int pins_open(const struct instance *instance, const char *name);
-/* Detaches the links and removes everything, of any format. */
+/* These detach links too. The second removes everything, of any format. */
+void pins_unpin(const struct instance *instance, const char *name);
 int pins_remove(const struct instance *instance);
 
 /* Returns -ENOENT if nothing usable is pinned. */

@@ -6,8 +6,6 @@
 #include <string.h>
 #include <sys/param.h>
 
-#include "base/address.h"
-
 #define V1_SIGNATURE "PROXY "
 #define V1_UNKNOWN V1_SIGNATURE "UNKNOWN"
 #define V1_SIZE_MAX 107

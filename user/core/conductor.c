@@ -11,7 +11,7 @@
 #include "core/kernel_lane.h"
 #include "core/relay_lane.h"
 #include "core/unload.h"
-#include "guard/pins.h"
+#include "guard/programs.h"
 
 #define TIMERS_PER_TURN 1024
 
@@ -50,7 +50,7 @@ static void connect_parts(struct conductor *conductor)
     services->sweep = &conductor->sweep;
     conductor->listeners = (struct listeners){.services = services, .relays = &conductor->relays};
     conductor->datapath.instance = conductor->instance;
-    conductor->relays.tell = relay_lane_on_event;
+    conductor->relays.on_event = relay_lane_on_event;
     conductor->relays.now = &conductor->loop.now;
 }
 

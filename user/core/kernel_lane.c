@@ -8,7 +8,7 @@
 #include "core/dispatch.h"
 #include "core/flow_watch.h"
 #include "datapath/datapath.h"
-#include "net/half_open.h"
+#include "net/dial.h"
 
 #define FIRST_RESEND_MS 250
 #define RESEND_DOUBLINGS_MAX 4

@@ -3,7 +3,6 @@
 #include <stdlib.h>
 
 #include "base/log.h"
-#include "base/log_writer.h"
 #include "core/slab.h"
 #include "core/ticket.h"
 

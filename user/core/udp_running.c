@@ -8,7 +8,7 @@
 #include "core/slab.h"
 #include "core/udp_health.h"
 #include "datapath/datapath.h"
-#include "net/neighbour.h"
+#include "net/route.h"
 
 /* Under a third of the ports that Linux gives to sockets by default. */
 #define MANY_SOCKETS 8192

@@ -9,7 +9,7 @@
 #include "base/pins.h"
 #include "datapath/attach.h"
 #include "datapath/inject.h"
-#include "guard/pins.h"
+#include "guard/programs.h"
 #include "net/links.h"
 
 static void reset_both_ends(void *context, const void *client, const void *value)

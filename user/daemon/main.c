@@ -3,7 +3,6 @@
 
 #include "base/instance.h"
 #include "base/log.h"
-#include "base/log_writer.h"
 #include "base/memory.h"
 #include "config/arguments.h"
 #include "config/command_line.h"

@@ -7,7 +7,6 @@
 #include <unistd.h>
 
 #include "base/log.h"
-#include "base/log_writer.h"
 #include "base/memory.h"
 #include "base/systemd.h"
 #include "control/events.h"

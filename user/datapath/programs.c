@@ -9,7 +9,6 @@
 
 #include <penstock.skel.h>
 
-#include "base/bpffs.h"
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/pins.h"

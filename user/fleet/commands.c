@@ -54,8 +54,7 @@ void fleet_withdraw_settings(struct fleet *fleet)
             continue;
         transaction_require(transaction, must_format(KEY_SETTING, setting->target),
                             setting->revision);
-        transaction_add(transaction,
-                        (struct operation){.key = must_format(KEY_SETTING, setting->target)});
+        transaction_add(transaction, must_format(KEY_SETTING, setting->target), NULL);
     }
     if (transaction->operation_count)
         link_send(&fleet->link, transaction);
@@ -164,9 +163,8 @@ char *fleet_result(const struct fleet *fleet, uint64_t *awaited)
 char *fleet_set(struct fleet *fleet, const char *target, const char *key, const char *value,
                 uint64_t *awaited)
 {
-    char *fault = check_online(fleet);
+    char *fault = check_online(fleet) ?: check_setting(fleet, target, key);
 
-    fault = fault ? fault : check_setting(fleet, target, key);
     if (fault)
         return fault;
 
@@ -176,8 +174,8 @@ char *fleet_set(struct fleet *fleet, const char *target, const char *key, const 
     fault = fleet->callbacks.set(fleet->callbacks.context, target, key, value);
     if (fault)
         return fault;
-    transaction_add(&fleet->transaction, (struct operation){.key = must_format(KEY_SETTING, target),
-                                                            .value = local_value(fleet, target)});
+    transaction_add(&fleet->transaction, must_format(KEY_SETTING, target),
+                    local_value(fleet, target));
     *awaited = send_command(fleet, (struct fleet_command){.subject = must_format("%s", target),
                                                           .before = must_format("%s", was),
                                                           .after = local_value(fleet, target)});

@@ -83,9 +83,14 @@ void transaction_require(struct transaction *transaction, char *key, int64_t rev
     condition->revision = revision;
 }
 
-void transaction_add(struct transaction *transaction, struct operation operation)
+struct operation *transaction_add(struct transaction *transaction, char *key, char *value)
 {
-    transaction->operations[transaction->operation_count++] = operation;
+    struct operation *operation = &transaction->operations[transaction->operation_count++];
+
+    *operation = (struct operation){};
+    operation->key = key;
+    operation->value = value;
+    return operation;
 }
 
 void transaction_clear(struct transaction *transaction)
@@ -162,7 +167,7 @@ const char *etcd_error(const json_t *message)
     const char *text =
         json_string_value(json_object_get(json_is_object(error) ? error : message, "message"));
 
-    return text ? text : error ? NOT_ETCD : NULL;
+    return text ?: (error ? NOT_ETCD : NULL);
 }
 
 static const char *read_pair(const char *prefix, const json_t *pair, bool deleted,

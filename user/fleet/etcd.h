@@ -36,7 +36,7 @@ enum verdict {
 
 /* These take over their strings. */
 void transaction_require(struct transaction *transaction, char *key, int64_t revision);
-void transaction_add(struct transaction *transaction, struct operation operation);
+struct operation *transaction_add(struct transaction *transaction, char *key, char *value);
 void transaction_clear(struct transaction *transaction);
 
 /* Every key of the fleet begins with `prefix`, which ends in a slash. */

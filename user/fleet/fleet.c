@@ -57,11 +57,6 @@ static void step(struct fleet *fleet)
         link_propose(&fleet->link, &fleet->transaction);
 }
 
-static void on_progress(struct etcd_link *link)
-{
-    event_active(CONTAINER_OF(link, struct fleet, link)->tick, EV_TIMEOUT, 0);
-}
-
 static void review(struct fleet *fleet)
 {
     if (member_is_current(&fleet->member) && !fleet->in_background)
@@ -104,8 +99,7 @@ static char *connect_on(struct fleet *fleet, struct event_base *base, struct fle
 {
     char *fault = link_open(&fleet->link, base, &config, &fleet->member);
 
-    fleet->link.on_progress = on_progress;
-    fleet->tick = must_exist(evtimer_new(base, on_tick, fleet));
+    fleet->link.tick = fleet->tick = must_exist(evtimer_new(base, on_tick, fleet));
     return fault;
 }
 

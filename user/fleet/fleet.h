@@ -15,8 +15,7 @@ struct fleet;
 struct member;
 
 struct fleet_callbacks {
-    /* Puts each limit's cap in force and reports its usage, as member.h says. False if it cannot.
-     */
+    /* Puts each limit's cap in force and reports its usage (see member.h). False if it cannot. */
     bool (*exchange)(void *context, struct member *member);
     /* The running configuration. */
     const struct config *(*config)(void *context);

@@ -1,7 +1,5 @@
 #include "fleet/link.h"
 
-#include <string.h>
-
 #include "base/loop.h"
 #include "base/memory.h"
 #include "config/text.h"
@@ -35,7 +33,7 @@ void link_fail(struct etcd_link *link, const char *cause)
 /* Returns false, and fails the link, for a fault or an error from etcd. */
 static bool accept_reply(struct etcd_link *link, const json_t *reply, const char *fault)
 {
-    fault = fault ? fault : etcd_error(reply);
+    fault = fault ?: etcd_error(reply);
     if (fault)
         link_fail(link, fault);
     return !fault;
@@ -68,11 +66,11 @@ static void on_granted(void *context, const json_t *reply, const char *fault)
 
     link->lease = etcd_number(reply, "ID");
     if (!accept_reply(link, reply, fault) ||
-        !accept_reply(link, reply, link->lease ? NULL : "it granted no lease"))
+        !accept_reply(link, NULL, link->lease ? NULL : "it granted no lease"))
         return;
     link->due = clock_now() + RENEW_MS;
     member_go_online(link->member);
-    link->on_progress(link);
+    event_active(link->tick, EV_TIMEOUT, 0);
 }
 
 static void on_events(void *context, const json_t *message, const char *fault)
@@ -84,7 +82,7 @@ static void on_events(void *context, const json_t *message, const char *fault)
     if (accept_reply(link, message, fault) &&
         accept_reply(link, NULL, etcd_read_events(link->prefix, message, &member->replica)) &&
         was_behind && member_is_current(member))
-        link->on_progress(link);
+        event_active(link->tick, EV_TIMEOUT, 0);
 }
 
 static void on_page(void *context, const json_t *reply, const char *fault)
@@ -164,7 +162,7 @@ static void on_verdict(void *context, const json_t *reply, const char *fault)
     link->conflicts += verdict == VERDICT_CONFLICT;
     member_conclude(link->member, verdict, etcd_revision(reply), link->written_at);
     if (verdict == VERDICT_DONE && member_is_current(link->member))
-        link->on_progress(link);
+        event_active(link->tick, EV_TIMEOUT, 0);
 }
 
 void link_propose(struct etcd_link *link, struct transaction *transaction)

@@ -15,7 +15,7 @@ struct etcd_link {
     struct rpc_client *client;
     struct fleet_config config;
     char *prefix;
-    void (*on_progress)(struct etcd_link *link); /* the member may have more to do at once */
+    struct event *tick; /* the owner's; made to fire when the member may have more to do at once */
 
     size_t server;
     bool started;

@@ -180,22 +180,15 @@ static char *own_key(const struct member *member)
     return must_format(KEY_MEMBER, member->replica.self->name);
 }
 
-static void put_own_key(const struct member *member, struct transaction *transaction)
-{
-    transaction_add(transaction, (struct operation){.key = own_key(member),
-                                                    .value = must_format("%s", member->token)});
-}
-
 static void propose_joining(struct member *member, struct transaction *transaction)
 {
     const struct peer *self = member->replica.self;
+    char *alive_key = must_format(KEY_ALIVE, self->name);
 
     roll_call_join(member, transaction);
     transaction_require(transaction, own_key(member), self->revision);
-    put_own_key(member, transaction);
-    transaction_add(transaction, (struct operation){.key = must_format(KEY_ALIVE, self->name),
-                                                    .value = must_format("yes"),
-                                                    .leased = true});
+    transaction_add(transaction, own_key(member), must_format("%s", member->token));
+    transaction_add(transaction, alive_key, must_format("yes"))->leased = true;
 }
 
 static char *claim_key(const struct member *member, const struct shared_limit *limit)
@@ -208,9 +201,8 @@ static void write_claim(struct member *member, struct shared_limit *limit,
                         struct transaction *transaction)
 {
     transaction_require(transaction, claim_key(member, limit), claim->revision);
-    transaction_add(transaction,
-                    (struct operation){.key = claim_key(member, limit),
-                                       .value = decision.withdraws ? NULL : claim_text(claim)});
+    transaction_add(transaction, claim_key(member, limit),
+                    decision.withdraws ? NULL : claim_text(claim));
     member->cache_is_stale |= decision.held < limit->own.held;
     own_share_note_sent(&limit->own, decision.held);
     member->writes[member->write_count].limit = limit;
@@ -296,8 +288,7 @@ static bool propose_changes(struct member *member, uint64_t now, struct transact
     if (member->grows)
         transaction_require(transaction, must_format(KEY_GROWN), member->replica.grown);
     if (member->grows || proposal.warns)
-        transaction_add(transaction, (struct operation){.key = must_format(KEY_GROWN),
-                                                        .value = must_format("yes")});
+        transaction_add(transaction, must_format(KEY_GROWN), must_format("yes"));
     return true;
 }
 
@@ -354,9 +345,8 @@ void member_conclude(struct member *member, enum verdict verdict, int64_t revisi
 
 static void remove_member(const char *name, struct transaction *transaction)
 {
-    transaction_add(transaction, (struct operation){.key = must_format(KEY_MEMBER, name)});
-    transaction_add(transaction,
-                    (struct operation){.key = must_format(KEY_CLAIM, name, ""), .prefix = true});
+    transaction_add(transaction, must_format(KEY_MEMBER, name), NULL);
+    transaction_add(transaction, must_format(KEY_CLAIM, name, ""), NULL)->prefix = true;
 }
 
 bool member_has_running(const struct member *member)
@@ -372,7 +362,7 @@ void member_leave(const struct member *member, struct transaction *transaction)
     const char *name = member->replica.self->name;
 
     transaction_require(transaction, own_key(member), member->joined);
-    transaction_add(transaction, (struct operation){.key = must_format(KEY_ALIVE, name)});
+    transaction_add(transaction, must_format(KEY_ALIVE, name), NULL);
     remove_member(name, transaction);
 }
 

@@ -83,13 +83,7 @@ static void free_setting(struct fleet_setting *setting)
 
 void replica_clear(struct replica *replica)
 {
-    struct fleet_setting *setting = replica->settings;
-
-    HASH_CLEAR(hh, replica->settings);
-    for (struct fleet_setting *next; setting; setting = next) {
-        next = setting->hh.next;
-        free_setting(setting);
-    }
+    HASH_RELEASE(replica->settings, free_setting);
     for (struct shared_limit *limit = replica->limits; limit; limit = limit->hh.next)
         limit->claim_count = 0;
     for (struct peer *peer = replica->peers; peer; peer = peer->hh.next) {
@@ -105,59 +99,44 @@ void replica_clear(struct replica *replica)
     replica->all_dirty = replica->members_changed = true;
 }
 
-static void prune_limits(struct replica *replica, bool all)
+static void free_limit(struct shared_limit *limit)
 {
-    struct shared_limit *unused = NULL;
-
-    for (struct shared_limit *limit = replica->limits, *next; replica->limits && limit;
-         limit = next) {
-        next = limit->hh.next;
-        if (!all && (limit->claim_count || limit->own.present || limit->own.held))
-            continue;
-        HASH_DEL(replica->limits, limit);
-        limit->hh.next = unused;
-        unused = limit;
-    }
-    for (struct shared_limit *next; unused; unused = next) {
-        next = unused->hh.next;
-        free(unused->own.target);
-        free(unused->claims);
-        free(unused->name);
-        free(unused);
-    }
+    free(limit->own.target);
+    free(limit->claims);
+    free(limit->name);
+    free(limit);
 }
 
-static void prune_peers(struct replica *replica)
+static void free_peer(struct peer *peer)
 {
-    struct peer *unused = NULL;
-
-    for (struct peer *peer = replica->peers, *next; replica->peers && peer; peer = next) {
-        next = peer->hh.next;
-        if (peer == replica->self || peer->token || peer->alive || peer->claims)
-            continue;
-        HASH_DEL(replica->peers, peer);
-        peer->hh.next = unused;
-        unused = peer;
-    }
-    for (struct peer *next; unused; unused = next) {
-        next = unused->hh.next;
-        free(unused->name);
-        free(unused);
-    }
+    free(peer->name);
+    free(peer);
 }
 
 void replica_prune(struct replica *replica)
 {
-    prune_limits(replica, false);
-    prune_peers(replica);
+    struct shared_limit *limit, *next_limit;
+    struct peer *peer, *next_peer;
+
+    HASH_ITER(hh, replica->limits, limit, next_limit) {
+        if (limit->claim_count || limit->own.present || limit->own.held)
+            continue;
+        HASH_DEL(replica->limits, limit); // NOLINT(clang-analyzer-unix.Malloc): it misreads uthash
+        free_limit(limit);
+    }
+    HASH_ITER(hh, replica->peers, peer, next_peer) {
+        if (peer == replica->self || peer->token || peer->alive || peer->claims)
+            continue;
+        HASH_DEL(replica->peers, peer); // NOLINT(clang-analyzer-unix.Malloc): it misreads uthash
+        free_peer(peer);
+    }
 }
 
 void replica_free(struct replica *replica)
 {
     replica_clear(replica);
-    prune_limits(replica, true);
-    replica->self = NULL;
-    prune_peers(replica);
+    HASH_RELEASE(replica->limits, free_limit);
+    HASH_RELEASE(replica->peers, free_peer);
 }
 
 char *claim_text(const struct claim *claim)

@@ -227,13 +227,13 @@ char *fleet_describe(struct fleet *fleet, const char *service, json_t *reply)
     json_t *limits = json_array();
 
     HASH_SORT(replica->peers, by_name);
-    for (const struct peer *peer = replica->peers; peer; peer = peer->hh.next)
+    for (const struct peer *peer = replica->peers; peer; peer = peer->hh.next) {
         if (exists(peer))
             json_array_append_new(members, json_pack("{ssss}", "name", peer->name, "state",
                                                      peer->alive ? "live" : "silent"));
-    for (const struct peer *peer = replica->peers; peer; peer = peer->hh.next)
         if (peer->called)
             json_array_append_new(awaited, json_text(peer->name));
+    }
     for (struct shared_limit *limit = replica->limits; limit; limit = limit->hh.next)
         if (limit->claim_count && strncmp(limit->name, start, strlen(start)) == 0)
             json_array_append_new(limits, describe_limit(fleet, limit));

@@ -79,8 +79,7 @@ static void call(const char *name, struct transaction *transaction)
 {
     const struct claim nothing = {.limit = UNLIMITED, .retired = true};
 
-    transaction_add(transaction, (struct operation){.key = must_format(KEY_CLAIM, name, ROLL_CALL),
-                                                    .value = claim_text(&nothing)});
+    transaction_add(transaction, must_format(KEY_CLAIM, name, ROLL_CALL), claim_text(&nothing));
 }
 
 /* NULL makes a new id. */
@@ -90,8 +89,7 @@ static void put_history(struct member *member, const char *id, struct transactio
         id ? must_format("%s", id) : must_format("%s-%x", member->token, rand_r(&member->seed));
 
     transaction_require(transaction, must_format(KEY_HISTORY), member->replica.history_revision);
-    transaction_add(transaction,
-                    (struct operation){.key = must_format(KEY_HISTORY), .value = value});
+    transaction_add(transaction, must_format(KEY_HISTORY), value);
 }
 
 void roll_call_join(struct member *member, struct transaction *transaction)
@@ -142,8 +140,7 @@ void roll_call_answer(const struct member *member, struct transaction *transacti
     const struct peer *self = member->replica.self;
 
     if (self->called && member->trusts)
-        transaction_add(transaction,
-                        (struct operation){.key = must_format(KEY_CLAIM, self->name, ROLL_CALL)});
+        transaction_add(transaction, must_format(KEY_CLAIM, self->name, ROLL_CALL), NULL);
 }
 
 static bool has_new_member(const struct replica *replica)

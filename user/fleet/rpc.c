@@ -255,9 +255,9 @@ char *rpc_open(struct rpc_client **opened, struct event_base *base,
 {
     char *fault = check_readable("FleetTrust", config->trust);
 
-    fault = fault ? fault : check_readable("FleetCertificate", config->certificate);
-    fault = fault ? fault : check_readable("FleetKey", config->key);
-    fault = fault ? fault : load_library();
+    fault = fault ?: check_readable("FleetCertificate", config->certificate);
+    fault = fault ?: check_readable("FleetKey", config->key);
+    fault = fault ?: load_library();
     if (fault)
         return fault;
 

@@ -1,4 +1,4 @@
-/* The cgroups that guards are attached to, and which sockets are in them. */
+/* The cgroups that guards are attached to, as those come and go. */
 #pragma once
 
 #include <stddef.h>
@@ -15,12 +15,14 @@ struct cgroups {
     struct known_cgroup *known; /* the answers of cgroups_cover() so far */
 };
 
-/* Where the hierarchy is mounted, interned, or NULL. */
-const char *cgroup_root(void);
-/* Returns a descriptor or -errno: -EMEDIUMTYPE for a directory that is not of cgroup2. */
-int cgroup_open(const char *path, uint64_t *id);
+struct guards;
+struct service_config;
 
-const struct cgroup *cgroups_find(const struct cgroups *cgroups, const char *path);
+/* Attaches and never detaches. Returns NULL, or a message to free. */
+char *cgroups_prepare(struct guards *guards, const struct service_config *config);
+/* Attaches and detaches for `guards->services`. True if the cgroups have changed. */
+bool cgroups_update(struct guards *guards);
+
 bool cgroups_has(const struct cgroups *cgroups, uint64_t id);
 /* Whether it is one of them, or below one. */
 bool cgroups_cover(struct cgroups *cgroups, uint64_t id);

@@ -12,7 +12,6 @@
 #include <unistd.h>
 
 #include "config/array.h"
-#include "guard/pins.h"
 #include "guard/state.h"
 #include "net/netlink.h"
 #include "net/wire.h"
@@ -25,34 +24,22 @@
 #define RESETS_PER_TURN 256
 #define FAST_OPEN_SERVER 2
 
-__attribute__((format(printf, 3, 0))) static void
-notify(const struct guards *guards, const char *service, const char *format, va_list arguments)
+void guards_notify(struct guards *guards, uint32_t service, const char *format, ...)
 {
+    const struct guard_setup *setup = &guards->setup;
     char text[PATH_MAX];
+    va_list arguments;
 
+    if (service == NOT_GUARDED) {
+        if (setup->loop->now < guards->quiet_until)
+            return;
+        guards->quiet_until = setup->loop->now + WARNING_PAUSE_MS;
+    }
+    va_start(arguments, format);
     vsnprintf(text, sizeof(text), format, arguments);
-    guards->setup.on_notice(guards->setup.context, service, text);
-}
-
-void guards_notify(const struct guards *guards, uint32_t service, const char *format, ...)
-{
-    va_list arguments;
-
-    va_start(arguments, format);
-    notify(guards, guards->setup.services[service].name, format, arguments);
     va_end(arguments);
-}
-
-void guards_warn(struct guards *guards, const char *format, ...)
-{
-    va_list arguments;
-
-    if (guards->setup.loop->now < guards->quiet_until)
-        return;
-    guards->quiet_until = guards->setup.loop->now + WARNING_PAUSE_MS;
-    va_start(arguments, format);
-    notify(guards, "", format, arguments);
-    va_end(arguments);
+    setup->on_notice(setup->context, service == NOT_GUARDED ? "" : setup->services[service].name,
+                     text);
 }
 
 static void publish_fast_open(const struct guards *guards)
@@ -100,7 +87,7 @@ static void on_new_cgroup(evutil_socket_t fd, short, void *context)
     char events[sizeof(struct inotify_event) + PATH_MAX];
 
     loop_read_clock(guards->setup.loop);
-    if (read(fd, events, sizeof(events)) > 0 && !guards->prepared && attachment_update(guards))
+    if (read(fd, events, sizeof(events)) > 0 && !guards->prepared && cgroups_update(guards))
         reconcile(guards, true);
 }
 
@@ -173,7 +160,7 @@ static void on_tick(struct timer *timer)
         return;
     }
     count_clients(guards);
-    reconcile(guards, attachment_update(guards));
+    reconcile(guards, cgroups_update(guards));
 }
 
 static int open_descriptors(struct guards *guards)
@@ -195,12 +182,10 @@ static int open_descriptors(struct guards *guards)
 
 static int load(struct guards *guards)
 {
-    *guards = (struct guards){
-        .setup = guards->setup, .ports.low = UINT16_MAX, .inotify = -1, .tick.fire = on_tick};
+    *guards = (struct guards){.setup = guards->setup, .inotify = -1, .tick.fire = on_tick};
 
-    int error = guard_programs_load(&guards->programs, &guards->setup);
+    int error = guard_programs_load(&guards->programs, &guards->setup) ?: open_descriptors(guards);
 
-    error = error ? error : open_descriptors(guards);
     if (error)
         release(guards);
     else
@@ -220,7 +205,7 @@ void guards_close(struct guards *guards)
 {
     if (guards_are_loaded(guards) && guard_pins_in_force(guards->setup.instance))
         release(guards);
-    if (guards_are_loaded(guards))
+    else if (guards_are_loaded(guards))
         unload(guards);
     free(guards);
 }
@@ -263,7 +248,7 @@ char *guards_prepare(struct guards *guards, const struct config *config)
         fault = must_format("cannot set up the guards' eBPF programs: %s", strerror(-error));
     for (size_t i = 0; !fault && i < config->service_count; i++)
         if (config->services[i].guard_count)
-            fault = attachment_prepare(guards, &config->services[i]);
+            fault = cgroups_prepare(guards, &config->services[i]);
     guards->prepared = !fault && guards_are_loaded(guards);
     return fault;
 }
@@ -317,7 +302,7 @@ void guards_commit(struct guards *guards, const struct config *config, const uin
 
     if (error)
         guards_warn(guards, "cannot guard every address: %s", strerror(-error));
-    attachment_update(guards);
+    cgroups_update(guards);
     reconcile(guards, true);
     count_clients(guards);
     for (size_t i = 0; i < config->service_count; i++)

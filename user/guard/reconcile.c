@@ -1,28 +1,17 @@
 /* Comparing what the guards count with the host's sockets, to catch what no hook has seen. */
 #include <bpf/bpf.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/param.h>
 
 #include "base/memory.h"
 #include "base/pins.h"
 #include "config/array.h"
-#include "guard/pins.h"
 #include "guard/sockets.h"
 #include "guard/state.h"
 
 static struct endpoint local_end(const struct host_socket *socket)
 {
     return (struct endpoint){socket->tuple.local, socket->tuple.local_port, 0};
-}
-
-static bool list(struct guards *guards, bool listeners, struct host_sockets *sockets)
-{
-    int error = sockets_list(guards->diag, listeners, guards->ports, sockets);
-
-    if (error)
-        guards_warn(guards, "cannot list the host's sockets: %s", strerror(-error));
-    return !error;
 }
 
 static bool may_accept(const struct host_socket *listener, const struct endpoint *guarded)
@@ -57,21 +46,11 @@ static void note_unguarded_listener(struct guards *guards, const struct host_soc
     }
 }
 
-struct cookies {
-    uint64_t *at;
-    size_t count;
-};
-
 static void add_cookie(void *context, const void *cookie, const void *)
 {
-    struct cookies *cookies = context;
+    struct host_sockets *sockets = context;
 
-    APPEND(cookies->at, cookies->count) = *(const uint64_t *)cookie;
-}
-
-static void free_cookies(struct cookies *cookies)
-{
-    free(cookies->at);
+    APPEND(sockets->at, sockets->count) = (struct host_socket){.cookie = *(const uint64_t *)cookie};
 }
 
 /* The map is read first, or a listener that the kernel adds meanwhile would seem to be gone. */
@@ -79,15 +58,15 @@ void reconcile_listeners(struct guards *guards)
 {
     const struct guard_programs *programs = &guards->programs;
     AUTO_SOCKETS struct host_sockets listeners = {};
-    __attribute__((cleanup(free_cookies))) struct cookies known = {};
+    AUTO_SOCKETS struct host_sockets known = {};
     struct index_set unguarded = {};
 
     map_walk(programs->map.listeners, add_cookie, &known);
-    if (!list(guards, true, &listeners))
+    if (!sockets_list(guards, true, &listeners))
         return;
     for (size_t i = 0; i < known.count; i++)
-        if (!sockets_find(&listeners, known.at[i]))
-            bpf_map_delete_elem(programs->map.listeners, &known.at[i]);
+        if (!sockets_find(&listeners, known.at[i].cookie))
+            bpf_map_delete_elem(programs->map.listeners, &known.at[i].cookie);
     for (size_t i = 0; i < listeners.count; i++) {
         const struct host_socket *listener = &listeners.at[i];
 
@@ -123,8 +102,9 @@ static uint32_t guard_of(struct guards *guards, const struct host_socket *socket
 struct comparison {
     struct guards *guards;
     struct host_sockets before;
-    bool *counted;        /* for each of `before` */
-    struct cookies stale; /* in the map, but gone, unguarded or another guard's by `before` */
+    bool *counted; /* for each of `before` */
+    struct host_sockets
+        stale; /* cookies in the map that `before` has for no guard, or for another */
 };
 
 static void compare(void *context, const void *key, const void *value)
@@ -173,10 +153,10 @@ static void correct_map(struct comparison *comparison)
     struct guards *guards = comparison->guards;
     AUTO_SOCKETS struct host_sockets after = {};
 
-    if (!list(guards, false, &after))
+    if (!sockets_list(guards, false, &after))
         return;
     for (size_t i = 0; i < comparison->stale.count; i++) {
-        uint64_t cookie = comparison->stale.at[i];
+        uint64_t cookie = comparison->stale.at[i].cookie;
 
         if (guard_of(guards, sockets_find(&after, cookie)) == NOT_GUARDED)
             guard_programs_run(&guards->programs,
@@ -194,7 +174,7 @@ void reconcile_connections(struct guards *guards)
 {
     struct comparison comparison = {.guards = guards};
 
-    if (list(guards, false, &comparison.before)) {
+    if (sockets_list(guards, false, &comparison.before)) {
         comparison.counted = must_calloc(comparison.before.count + 1, sizeof(*comparison.counted));
         if (map_walk(guards->programs.map.sockets, compare, &comparison) == 0 &&
             !agrees(&comparison))
@@ -202,7 +182,7 @@ void reconcile_connections(struct guards *guards)
     }
     sockets_free(&comparison.before);
     free(comparison.counted);
-    free_cookies(&comparison.stale);
+    sockets_free(&comparison.stale);
 }
 
 static void count_client(void *context, const void *cookie, const void *value)

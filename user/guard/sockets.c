@@ -11,6 +11,7 @@
 
 #include "config/array.h"
 #include "guard/state.h"
+#include "net/netlink.h"
 
 #define STATE(name) (1U << BPF_TCP_##name)
 #define CLOSING_STATES (STATE(FIN_WAIT1) | STATE(FIN_WAIT2) | STATE(CLOSING) | STATE(LAST_ACK))
@@ -58,22 +59,22 @@ static struct nlmsghdr *begin_request(struct netlink_request *buffer, uint16_t t
     return message;
 }
 
-static int dump(struct mnl_socket *diag, int family, uint32_t states, struct port_range ports,
+static int dump(const struct guards *guards, int family, uint32_t states,
                 struct host_sockets *sockets)
 {
     /* A failed comparison jumps one instruction past the end, which rejects the socket. */
     const size_t step = sizeof(struct inet_diag_bc_op);
     const struct inet_diag_bc_op filter[] = {{INET_DIAG_BC_S_GE, 2 * step, 5 * step},
-                                             {.no = ports.low},
+                                             {.no = guards->ports.low},
                                              {INET_DIAG_BC_S_LE, 2 * step, 3 * step},
-                                             {.no = ports.high}};
+                                             {.no = guards->ports.high}};
     struct netlink_request buffer;
     struct nlmsghdr *message =
         begin_request(&buffer, SOCK_DIAG_BY_FAMILY, NLM_F_DUMP,
                       (struct inet_diag_req_v2){.sdiag_family = family, .idiag_states = states});
 
     mnl_attr_put(message, INET_DIAG_REQ_BYTECODE, sizeof(filter), filter);
-    return netlink_ask(diag, message, on_socket, sockets);
+    return netlink_ask(guards->diag, message, on_socket, sockets);
 }
 
 static int compare_cookies(const void *a, const void *b)
@@ -84,21 +85,21 @@ static int compare_cookies(const void *a, const void *b)
     return (first > second) - (first < second);
 }
 
-int sockets_list(struct mnl_socket *diag, bool listeners, struct port_range ports,
-                 struct host_sockets *sockets)
+bool sockets_list(struct guards *guards, bool listeners, struct host_sockets *sockets)
 {
     /* With Fast Open, a connection counts while it is still in SYN_RECV. */
     uint32_t states = listeners ? STATE(LISTEN) : OPEN_STATES | CLOSING_STATES | STATE(SYN_RECV);
 
-    if (ports.low > ports.high)
-        return 0;
+    if (!guards->address_count)
+        return true;
 
-    int error = dump(diag, AF_INET, states, ports, sockets);
+    int error = dump(guards, AF_INET, states, sockets) ?: dump(guards, AF_INET6, states, sockets);
 
-    error = error ? error : dump(diag, AF_INET6, states, ports, sockets);
-    if (sockets->count)
+    if (error)
+        guards_warn(guards, "cannot list the host's sockets: %s", strerror(-error));
+    else if (sockets->count)
         qsort(sockets->at, sockets->count, sizeof(*sockets->at), compare_cookies);
-    return error;
+    return !error;
 }
 
 const struct host_socket *sockets_find(const struct host_sockets *sockets, uint64_t cookie)

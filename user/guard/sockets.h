@@ -2,7 +2,6 @@
 #pragma once
 
 #include "guard/guards.h"
-#include "net/netlink.h"
 
 struct host_socket {
     uint64_t cookie;
@@ -18,9 +17,8 @@ struct host_sockets {
     size_t count;
 };
 
-/* Lists the listeners, or else the connections, with a local port in the range. */
-int sockets_list(struct mnl_socket *diag, bool listeners, struct port_range ports,
-                 struct host_sockets *sockets);
+/* Lists the listeners, or else the connections, in the range of guarded ports. Logs a failure. */
+bool sockets_list(struct guards *guards, bool listeners, struct host_sockets *sockets);
 const struct host_socket *sockets_find(const struct host_sockets *sockets, uint64_t cookie);
 void sockets_free(struct host_sockets *sockets);
 

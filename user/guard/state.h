@@ -3,7 +3,6 @@
 
 #include <event2/event.h>
 
-#include "guard/cgroups.h"
 #include "guard/programs.h"
 
 struct guarded_service {
@@ -27,7 +26,7 @@ struct guards {
     size_t service_count;
     struct guarded_address *addresses; /* sorted */
     size_t address_count;
-    struct port_range ports; /* spans the addresses; empty if `low` is above `high` */
+    struct port_range ports; /* spans the addresses */
 
     bool prepared;          /* a commit is to come, and the kernel is partly set up for it */
     bool clients_uncounted; /* a guard has a new MaxPerClient */
@@ -47,21 +46,15 @@ struct guards {
     uint64_t quiet_until; /* for guards_warn() */
 };
 
-__attribute__((format(printf, 3, 4))) void guards_notify(const struct guards *guards,
-                                                         uint32_t service, const char *format, ...);
-/* For a failure that may repeat. Most repeats are dropped. */
-__attribute__((format(printf, 2, 3))) void guards_warn(struct guards *guards, const char *format,
-                                                       ...);
+__attribute__((format(printf, 3, 4))) void guards_notify(struct guards *guards, uint32_t service,
+                                                         const char *format, ...);
+/* For a failure that is no one service's, and may repeat. Most repeats are dropped. */
+#define guards_warn(guards, ...) guards_notify(guards, NOT_GUARDED, __VA_ARGS__)
 
 /* addresses.c. An address that stays is never unguarded during the update. */
 int addresses_publish(struct guards *guards, const struct config *config, const uint32_t *indexes);
 /* The service that guards a connection to `local`, or NOT_GUARDED. */
 uint32_t addresses_match(const struct guards *guards, const struct endpoint *local);
-
-/* attachment.c. Attaches and never detaches. Returns NULL, or a message to free. */
-char *attachment_prepare(struct guards *guards, const struct service_config *config);
-/* Attaches and detaches for `guards->services`. True if the cgroups have changed. */
-bool attachment_update(struct guards *guards);
 
 /* reconcile.c. Tells the kernel this namespace's listeners, and finds those outside the cgroups. */
 void reconcile_listeners(struct guards *guards);

@@ -8,7 +8,6 @@
 #include <unistd.h>
 
 #include "base/memory.h"
-#include "net/half_open.h"
 #include "net/udp_errors.h"
 #include "net/wire.h"
 
@@ -227,9 +226,9 @@ static void on_event(evutil_socket_t, short, void *context)
 static int open_socket(const struct destination *destination, enum monitor_answer wants)
 {
     if (wants == MONITOR_SYN_ACK)
-        return dial_half_open(destination);
+        return dial_tcp(destination, ACK_NEVER);
     if (wants != MONITOR_DATAGRAM)
-        return dial_tcp(destination);
+        return dial_tcp(destination, ACK_AT_ONCE);
 
     int fd = dial_udp(destination);
 

@@ -12,7 +12,7 @@ struct host_address host_address_parse(const struct nlmsghdr *message)
     const struct nlattr *peer = netlink_find(message, sizeof(*header), IFA_ADDRESS);
     const struct nlattr *times = netlink_find(message, sizeof(*header), IFA_CACHEINFO);
     struct host_address parsed = {
-        .address = netlink_address(local ? local : peer),
+        .address = netlink_address(local ?: peer),
         .subnet = prefix_make(netlink_address(peer), header->ifa_prefixlen),
         .ifindex = header->ifa_index,
         .usable = header->ifa_scope == RT_SCOPE_UNIVERSE &&

@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 #include "base/memory.h"
-#include "net/half_open.h"
+#include "net/dial.h"
 
 #define COUNT_PATH "/proc/sys/net/netfilter/nf_conntrack_count"
 #define RECHECK_MS 100

@@ -12,15 +12,23 @@ struct destination {
     const struct address *source; /* or NULL */
 };
 
+/* When the ACK that completes the handshake leaves. */
+enum last_ack {
+    ACK_AT_ONCE,
+    ACK_DELAYED, /* to go with data, as do later ones until TCP_QUICKACK is set */
+    ACK_NEVER,   /* if the kernel denies the socket filter, it leaves after 200 ms */
+};
+
 /* Returns such a socket that has begun to connect, or -errno. */
-int dial_tcp(const struct destination *destination);
-/* The same, but until TCP_QUICKACK is set it delays ACKs, even the handshake's, to go with data. */
-int dial_tcp_delaying_acks(const struct destination *destination);
-/*
- * The same, but it never finishes the handshake: see half_open_was_answered(). If the kernel
- * denies the socket filter, it connects, and there are 200 ms to close it before its ACK leaves.
- */
-int dial_half_open(const struct destination *destination);
+int dial_tcp(const struct destination *destination, enum last_ack ack);
+
+/* Sends a SYN from a socket that drops every answer, even a reset. Returns it, or -errno. */
+int half_open_start(const struct address *source, const struct endpoint *server);
+/* These two take such a socket, or one with ACK_NEVER. The server's application sees neither. */
+bool half_open_was_answered(int fd);
+/* The sequence number for a reset. Needs CAP_NET_ADMIN. The socket must then be closed. */
+bool half_open_next_sequence(int fd, uint32_t *sequence);
+
 /* Returns 0 if a server's stream socket is at the path, or -errno. The server sees nothing. */
 int dial_test_path(const char *path);
 /* Returns a non-blocking UDP socket that is connected to the endpoint, or -errno. */

@@ -84,5 +84,5 @@ int links_list(struct mnl_socket *socket, struct link **links)
         error = netlink_ask(socket, request, collect, &list);
     } while (error == -EINTR);
     *links = list.links;
-    return error ? error : list.count;
+    return error ?: list.count;
 }

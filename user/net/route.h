@@ -24,3 +24,7 @@ struct route_rules {
 };
 
 struct route_rules route_rules_read(struct mnl_socket *socket);
+
+/* Whether ARP or neighbour discovery is looking for the address, or has given up. */
+bool neighbour_is_unresolved(struct mnl_socket *socket, uint32_t ifindex,
+                             const struct address *address);

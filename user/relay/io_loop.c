@@ -8,6 +8,7 @@
 
 #include <penstock/answers.h>
 
+#include "base/loop.h"
 #include "base/memory.h"
 #include "base/socket.h"
 
@@ -18,7 +19,7 @@ static void add_watches(struct io_loop *loop, uint32_t count)
     loop->watches = must_resize(loop->watches, count, sizeof(struct watch));
     for (uint32_t index = count; index-- > loop->watch_count;) {
         loop->watches[index] = (struct watch){.next_free = loop->first_free};
-        loop->first_free = index ? index : loop->first_free;
+        loop->first_free = index ?: loop->first_free;
     }
     loop->watch_count = count;
 }
@@ -53,7 +54,8 @@ int io_loop_wait(struct io_loop *loop, struct epoll_event events[EVENTS_PER_TURN
 {
     int count = epoll_wait(loop->epoll_fd, events, EVENTS_PER_TURN, timeout);
 
-    loop->now = load_begin_turn(&loop->load);
+    loop->load.turn_began_us = clock_microseconds(CLOCK_MONOTONIC);
+    loop->now = loop->load.turn_began_us / 1000;
     loop->supplies->turn++;
     return count;
 }
@@ -98,7 +100,7 @@ bool io_loop_take(struct io_loop *loop, struct relay *relay)
 {
     int error = io_loop_watch(loop, &relay->client);
 
-    error = error ? error : io_loop_watch(loop, &relay->backend);
+    error = error ?: io_loop_watch(loop, &relay->backend);
     if (error) {
         pump_end_break(&relay->client.socket, -error);
         pump_end_break(&relay->backend.socket, -error);
@@ -175,7 +177,8 @@ void io_loop_move_bytes(struct io_loop *loop, struct relay *relay)
     struct relay_end *client = &relay->client;
     struct relay_end *backend = &relay->backend;
 
-    load_count_relay(&loop->load, &relay->last_window);
+    loop->load.active += relay->last_window != loop->load.window_began_us;
+    relay->last_window = loop->load.window_began_us;
     pump_from(loop, client, backend);
     pump_from(loop, backend, client);
     release_acks(relay);

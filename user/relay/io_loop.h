@@ -3,7 +3,6 @@
 
 #include <sys/epoll.h>
 
-#include "relay/load.h"
 #include "relay/state.h"
 
 #define EVENTS_PER_TURN 128
@@ -13,6 +12,19 @@ struct watch {
     struct relay_end *end;
     uint32_t serial; /* changes on reuse, so that stale events are ignored */
     uint32_t next_free;
+};
+
+/* How busy a thread is with relays, measured by itself over short windows and read by any. */
+struct load {
+    atomic_uint percent;          /* of a CPU, in the last window */
+    _Atomic uint64_t valid_until; /* a thread that sleeps publishes nothing */
+
+    uint64_t window_began_us; /* it also names the window */
+    uint64_t turn_began_us;
+    uint64_t in_turns_us;
+    uint64_t cpu_us;
+    unsigned active;        /* relays that have had an event in this window */
+    unsigned active_before; /* and in the last */
 };
 
 struct io_loop {

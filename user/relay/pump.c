@@ -37,28 +37,18 @@ int pump_end_note_events(struct pump_end *end, uint32_t events,
     return error;
 }
 
-static bool open_pipe(struct pump_pipe *pipe, atomic_uint *pipes_left)
+static bool open_pipe(struct pump_supplies *supplies)
 {
-    unsigned left = *pipes_left;
+    unsigned left = *supplies->pipes_left;
     int fds[2];
 
-    if (!left || !atomic_compare_exchange_strong(pipes_left, &left, left - 1))
+    if (!left || !atomic_compare_exchange_strong(supplies->pipes_left, &left, left - 1))
         return false;
     if (pipe2(fds, O_NONBLOCK | O_CLOEXEC)) {
-        ++*pipes_left;
+        ++*supplies->pipes_left;
         return false;
     }
-    *pipe = (struct pump_pipe){fds[0], fds[1]};
-    return true;
-}
-
-static bool take_pipe(struct pump *pump, struct pump_supplies *supplies)
-{
-    if (supplies->spare_count)
-        pump->pipe = supplies->spare[--supplies->spare_count];
-    else if (!open_pipe(&pump->pipe, supplies->pipes_left))
-        return false;
-    pump->has_pipe = true;
+    supplies->spare[supplies->spare_count++] = (struct pump_pipe){fds[0], fds[1]};
     return true;
 }
 
@@ -141,10 +131,12 @@ static void note_empty_read(struct pump_end *from, ssize_t result)
     }
 }
 
-static void splice_in(struct pump *pump, struct pump_end *from)
+static void splice_in(struct pump *pump, struct pump_end *from, struct pump_pipe pipe)
 {
-    ssize_t size = splice(from->fd, NULL, pump->pipe.in, NULL, PUMP_BUFFER_SIZE, SPLICE_F_NONBLOCK);
+    ssize_t size = splice(from->fd, NULL, pipe.in, NULL, PUMP_BUFFER_SIZE, SPLICE_F_NONBLOCK);
 
+    pump->pipe = pipe;
+    pump->has_pipe = true;
     /* Zero can also mean an urgent mark, so the end of a stream is left for recv() to confirm. */
     if (size < 0 && (errno != EAGAIN || !from->hung_up))
         note_empty_read(from, size);
@@ -210,8 +202,8 @@ bool pump_run(struct pump *pump, struct pump_end *from, struct pump_end *to,
             return false;
         if (round == ROUNDS_PER_TURN)
             return true;
-        if (pump->bulk && !from->urgent && take_pipe(pump, supplies))
-            splice_in(pump, from);
+        if (pump->bulk && !from->urgent && (supplies->spare_count || open_pipe(supplies)))
+            splice_in(pump, from, supplies->spare[--supplies->spare_count]);
         else
             copy(pump, from, to, supplies->buffer);
         from->urgent_known = false;

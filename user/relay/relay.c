@@ -6,7 +6,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
-#include <unistd.h>
 
 #include "base/memory.h"
 #include "base/socket.h"
@@ -132,7 +131,7 @@ void relay_skip(struct relay *relay, size_t size)
 
 int relay_connect(struct relay *relay, const struct destination *destination)
 {
-    int fd = dial_tcp_delaying_acks(destination);
+    int fd = dial_tcp(destination, ACK_DELAYED);
 
     if (fd < 0)
         return fd;

@@ -39,7 +39,7 @@ struct relay;
 
 struct relays {
     int epoll_fd;
-    void (*tell)(void *owner, enum relay_event event);
+    void (*on_event)(void *owner, enum relay_event event);
     const uint64_t *now;
     unsigned count;
     int latest_events;      /* how many relays_run() last found */
@@ -48,7 +48,7 @@ struct relays {
     struct workers *workers;
 };
 
-/* Fill in `tell`, `now` and `pipes_left` first. */
+/* Fill in `on_event`, `now` and `pipes_left` first. */
 int relays_open(struct relays *relays);
 void relays_close(struct relays *relays);
 /* Call once. The caller's thread is one of them, and the others start when they are needed. */

@@ -9,7 +9,7 @@
 
 static void notify(const struct relay *relay, enum relay_event event)
 {
-    relay->relays->tell(relay->owner, event);
+    relay->relays->on_event(relay->owner, event);
 }
 
 void relay_check_flushed(struct relay *relay, bool give_up)
@@ -144,8 +144,7 @@ void relays_run(struct relays *relays)
     for (struct relay *relay; (relay = workers_collect(workers));)
         on_return(relay);
     workers_wake(workers);
-    if (load_end_turn(&main_loop->load))
-        spread_review(workers, main_loop);
+    spread_end_turn(workers, main_loop);
 }
 
 int relays_open(struct relays *relays)

@@ -14,6 +14,7 @@ bool spread_main_offers(struct relays *relays, bool just_joined);
 /* Whether the loop gives up the relay that has just had an event. */
 bool spread_gives_one_up(struct io_loop *loop);
 
-/* For the end of each window of a load: the first for the main thread, the second for a worker. */
-void spread_review(const struct workers *workers, struct io_loop *loop);
-void spread_review_worker(struct worker *worker);
+/* At the end of a window, decides how many relays the loop gives up, and returns true. */
+bool spread_end_turn(const struct workers *workers, struct io_loop *loop);
+/* The same for a worker, which gives up all of them once the main thread has room. */
+void spread_end_worker_turn(struct worker *worker);

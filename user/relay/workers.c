@@ -96,8 +96,7 @@ static void work_one_turn(struct worker *worker)
     if (worker->must_wake_main)
         eventfd_write(worker->workers->main_wake_fd, 1);
     worker->must_wake_main = false;
-    if (load_end_turn(&loop->load))
-        spread_review_worker(worker);
+    spread_end_worker_turn(worker);
 }
 
 static void *work(void *argument)
@@ -125,7 +124,7 @@ static int start(struct worker *worker)
     struct workers *workers = worker->workers;
     int error = io_loop_open(&worker->loop, &worker->supplies);
 
-    worker->wake_fd = error ? error : io_loop_open_eventfd(&worker->loop);
+    worker->wake_fd = error ?: io_loop_open_eventfd(&worker->loop);
     if (workers->main_wake_fd < 0)
         workers->main_wake_fd = io_loop_open_eventfd(&workers->main_loop);
     if (worker->wake_fd < 0 || workers->main_wake_fd < 0)

@@ -1,14 +1,90 @@
 #include "sched/group.h"
 
+#include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
 #include <utlist.h>
 
+#include "base/hash.h"
 #include "base/memory.h"
-#include "sched/hash_ring.h"
 
 /* A turn moves on by this, divided by the weight in percent. */
 #define STRIDE (1ULL << 30)
+/* For the heaviest backend. Shares then differ by about a tenth. */
+#define RING_POINTS 128
+#define RING_CHOICES 64
+
+/* Consistent hashing: a client keeps its backend while others come and go. */
+struct ring_point {
+    uint64_t hash;
+    struct sched_backend *backend;
+};
+
+/* Call when the members or their weights change. */
+static void hash_ring_forget(struct sched_group *group)
+{
+    free(group->ring);
+    group->ring = NULL;
+    group->ring_size = 0;
+}
+
+static int compare_points(const void *a, const void *b)
+{
+    uint64_t first = ((const struct ring_point *)a)->hash;
+    uint64_t second = ((const struct ring_point *)b)->hash;
+
+    return (first > second) - (first < second);
+}
+
+static void build_ring(struct sched_group *group)
+{
+    uint32_t heaviest = 1;
+    size_t members = 0;
+
+    for (const struct sched_backend *each = group->members; each; each = each->next, members++)
+        heaviest = MAX(heaviest, each->terms.weight);
+    group->ring = must_resize(NULL, members * RING_POINTS, sizeof(*group->ring));
+    for (struct sched_backend *each = group->members; each; each = each->next)
+        for (uint64_t i = 0; i < howmany(RING_POINTS * each->terms.weight, heaviest); i++)
+            group->ring[group->ring_size++] =
+                (struct ring_point){hash_mix(each->identity + i * GOLDEN_RATIO_64), each};
+    qsort(group->ring, group->ring_size, sizeof(*group->ring), compare_points);
+}
+
+static struct sched_backend *owner_of(const struct sched_group *group, uint64_t hash)
+{
+    size_t low = 0;
+
+    for (size_t high = group->ring_size; low < high;) {
+        size_t middle = low + (high - low) / 2;
+
+        if (group->ring[middle].hash < hash)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return group->ring[low % group->ring_size].backend;
+}
+
+/*
+ * The client's first choice that is available in the tier, or NULL if many in a row are not. Each
+ * choice is a hash of its own, so a full backend's clients spread over all the others.
+ */
+static struct sched_backend *hash_ring_choose(struct sched_group *group, enum tier tier,
+                                              uint64_t client)
+{
+    if (!group->ring)
+        build_ring(group);
+    for (uint64_t choice = 0; group->ring_size && choice < RING_CHOICES; choice++) {
+        uint64_t hash = hash_mix(client + choice * GOLDEN_RATIO_64);
+        struct sched_backend *backend = owner_of(group, hash);
+
+        if (backend->node.position && backend->terms.tier == tier &&
+            hash_mix(hash) % 100 < backend->terms.percent)
+            return backend;
+    }
+    return NULL;
+}
 
 static struct sched_backend *backend_of(const struct heap_node *node)
 {
@@ -219,7 +295,7 @@ static struct sched_backend *choose(struct sched_group *group, uint64_t client, 
                 ? hash_ring_choose(group, tier, client)
                 : NULL;
 
-        return own ? own : backend_of(best);
+        return own ?: backend_of(best);
     }
     return NULL;
 }

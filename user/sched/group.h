@@ -60,11 +60,6 @@ struct sched_tier {
     uint32_t healthy;  /* not failing */
 };
 
-struct ring_point {
-    uint64_t hash;
-    struct sched_backend *backend;
-};
-
 struct sched_group {
     struct sched_tier tiers[TIER_COUNT];
     struct sched_backend *members;

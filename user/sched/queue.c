@@ -32,17 +32,9 @@ void queue_init(struct queue *queue)
 
 void queue_free(struct queue *queue)
 {
-    struct queue_share *share = queue->shares;
-
     for (int level = 0; level < QUEUE_LEVELS; level++)
         heap_free(&queue->levels[level].ready);
-    HASH_CLEAR(hh, queue->shares);
-    while (share) {
-        struct queue_share *next = share->hh.next;
-
-        free(share);
-        share = next;
-    }
+    HASH_RELEASE(queue->shares, free);
 }
 
 static struct queue_share *share_of(struct queue *queue, uint64_t client)
