@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <sys/param.h>
 
-#include "base/hash.h"
 #include "core/dispatch.h"
 #include "datapath/access.h"
 #include "datapath/datapath.h"

@@ -6,14 +6,6 @@
 
 #include "core/service.h"
 
-uint32_t backend_tag(const char *name)
-{
-    unsigned hash;
-
-    HASH_FNV(name, strlen(name), hash);
-    return hash ?: 1;
-}
-
 struct backend_name backend_name(const struct backend *backend)
 {
     struct backend_name full;

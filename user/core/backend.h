@@ -5,6 +5,7 @@
 
 #include <penstock/closing.h>
 
+#include "base/hash.h"
 #include "base/memory.h"
 #include "core/health.h"
 #include "core/path.h"
@@ -78,8 +79,6 @@ static inline bool backend_is_host_name(const struct backend *backend)
     return backend->config.host && !backend->key.endpoint.port;
 }
 
-/* Never 0. */
-uint32_t backend_tag(const char *name);
 /* SERVICE/BACKEND */
 struct backend_name backend_name(const struct backend *backend);
 /* Learns from a connection's record of its longest answer. */

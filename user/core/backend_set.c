@@ -1,6 +1,5 @@
 #include "core/backend_set.h"
 
-#include "base/hash.h"
 #include "core/capacity.h"
 #include "core/checks.h"
 
@@ -56,7 +55,7 @@ static struct backend *match(struct service *service, struct backend_key key, co
         if (backend->admin_state == ADMIN_REMOVED)
             return backend;
     }
-    key.tag = backend_tag(name);
+    key.tag = hash_name(name);
     while (backend_set_find(service, key)->admin_state != ADMIN_REMOVED)
         key.tag++;
     return backend_set_find(service, key);
@@ -66,9 +65,9 @@ static struct backend_key key_of(const struct backend_config *config, bool sorte
 {
     if (config->host)
         return (struct backend_key){.sorter = sorter,
-                                    .tag = backend_tag(config->host) ^ config->endpoint.port};
+                                    .tag = hash_name(config->host) ^ config->endpoint.port};
     if (config->socket_path)
-        return (struct backend_key){.sorter = sorter, .tag = backend_tag(config->socket_path)};
+        return (struct backend_key){.sorter = sorter, .tag = hash_name(config->socket_path)};
     if (!config->endpoint.port)
         return (struct backend_key){.sorter = sorter};
     return (struct backend_key){.endpoint = config->endpoint, .sorter = sorter};

@@ -56,13 +56,6 @@ void hold_begin(struct ticket *ticket)
     closing_pin(ticket);
 }
 
-void hold_session(struct ticket *ticket, uint64_t active, uint64_t until)
-{
-    ticket->closing = must_calloc(1, sizeof(*ticket->closing));
-    *ticket->closing = (struct closing){.hold_until = until, .active = active};
-    hold_begin(ticket);
-}
-
 static bool may_absorb(const struct ticket *ticket, bool unreachable)
 {
     return ticket->service->config->absorb_timeout && !unreachable &&

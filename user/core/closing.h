@@ -40,5 +40,3 @@ uint64_t hold_end(const struct ticket *ticket, uint64_t reset_at, uint64_t estim
 
 /* For a closing ticket: finishes it at `hold_until`. */
 void hold_begin(struct ticket *ticket);
-/* The same for a UDP session that is disconnected, and last sent at `active`. */
-void hold_session(struct ticket *ticket, uint64_t active, uint64_t until);

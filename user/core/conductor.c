@@ -79,7 +79,7 @@ int conductor_load(struct conductor *conductor, const struct config *config, boo
     if (error)
         return error;
     if (conductor->datapath.programs.left_pins)
-        kernel_unload(conductor->instance, false, &(struct unload_result){});
+        kernel_unload(conductor->instance, UNLOAD_IF_IDLE, &(struct unload_result){});
     conductor->services.places = &conductor->datapath.programs.conductor->places;
     guarding_open(&conductor->services);
     return 0;
@@ -165,7 +165,7 @@ void conductor_release_connections(struct conductor *conductor)
 static bool leave_kernel(const struct conductor *conductor)
 {
     struct unload_result result;
-    int error = kernel_leave(conductor->instance, &result);
+    int error = kernel_unload(conductor->instance, UNLOAD_AT_STOP, &result);
 
     if (result.guards)
         log_line("the guards stay in force until `penstock --instance %s unload`",

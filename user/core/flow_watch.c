@@ -169,8 +169,10 @@ void flow_watch_on_end(struct ticket *ticket, const struct flow *flow)
 
 void flow_watch_on_probe_request(struct ticket *ticket, const struct flow *flow)
 {
-    uint16_t mss =
-        topology_mss(&ticket->service->datapath->topology, &ticket->client, &flow->plan.back);
+    struct topology *topology = &ticket->service->datapath->topology;
+    uint16_t outward = topology_route_to(topology, &ticket->client).mss;
+    uint16_t inward = topology_route_to(topology, &flow->plan.back).mss;
+    uint16_t mss = MIN(outward, inward);
 
     if (mss && mss < flow->plan.mss)
         inject_too_big(&ticket->service->datapath->injector, &ticket->client, flow, mss);

@@ -1,7 +1,6 @@
 #include "core/kernel_lane.h"
 
 #include <sys/param.h>
-#include <unistd.h>
 
 #include "core/admission.h"
 #include "core/arrival.h"
@@ -21,13 +20,6 @@
 #define TEST_PAUSE_MS 2000
 #define RELAY_FOR_MS 300000
 
-static void connect_test_stop(struct handshake *handshake)
-{
-    if (handshake->has_test_socket)
-        close(handshake->test_socket);
-    handshake->has_test_socket = false;
-}
-
 /*
  * When a backend is silent on the kernel lane, a SYN through the host's own stack tells whether the
  * backend is at fault, or something that only the stack gets past: a tc filter ahead of ours, say.
@@ -46,7 +38,7 @@ static bool connect_test_blames_lane(struct ticket *ticket)
         path->blocked_until = now + RELAY_FOR_MS;
         backend_announce(backend, "answers the host but not the kernel lane, so it goes by relay");
     }
-    connect_test_stop(handshake);
+    handshake_close_test(handshake);
     if (now < path->blocked_until)
         return true;
     if (handshake->resends >= SILENCES_BEFORE_TEST && lane_is_silent && now >= path->test_due) {
@@ -98,8 +90,8 @@ enum relay_reason kernel_lane_plan(struct ticket *ticket, struct flow_plan *plan
     *plan = (struct flow_plan){.back = back,
                                .ticket = ticket->id,
                                .arrived = (uint32_t)(ticket->sched.arrived / 1000),
-                               .director = to_sorter ? backend_tag(director->config.name)
-                                                     : director->key.tag,
+                               .director =
+                                   to_sorter ? hash_name(director->config.name) : director->key.tag,
                                .sorter = sorter ? sorter->key.tag : 0,
                                .mss = MIN(inward.mss, outward.mss),
                                .heavy = sorter != NULL,
@@ -164,7 +156,7 @@ void kernel_lane_start(struct ticket *ticket)
     }
     handshake->since = ticket_now(ticket);
     handshake->resends = handshake->bounces = 0;
-    connect_test_stop(handshake);
+    handshake_close_test(handshake);
     launch_from_new_port(ticket);
 }
 

@@ -146,13 +146,19 @@ void ticket_begin_handshake(struct ticket *ticket)
     DL_APPEND(ticket->service->handshakes, ticket->handshake);
 }
 
+void handshake_close_test(struct handshake *handshake)
+{
+    if (handshake->has_test_socket)
+        close(handshake->test_socket);
+    handshake->has_test_socket = false;
+}
+
 void ticket_end_handshake(struct ticket *ticket)
 {
     if (!ticket->handshake)
         return;
     flood_unwatch(ticket);
-    if (ticket->handshake->has_test_socket)
-        close(ticket->handshake->test_socket);
+    handshake_close_test(ticket->handshake);
     DL_DELETE(ticket->service->handshakes, ticket->handshake);
     free(ticket->handshake);
     ticket->handshake = NULL;

@@ -132,6 +132,7 @@ struct flow_id ticket_flow(const struct ticket *ticket);
 
 void ticket_begin_handshake(struct ticket *ticket);
 void ticket_end_handshake(struct ticket *ticket);
+void handshake_close_test(struct handshake *handshake);
 void ticket_set_relay(struct ticket *ticket, struct relay *relay);
 void ticket_close_relay(struct ticket *ticket);
 void ticket_drop_flow(struct ticket *ticket);

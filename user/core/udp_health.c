@@ -2,7 +2,6 @@
 
 #include <sys/param.h>
 
-#include "base/hash.h"
 #include "core/udp_session.h"
 
 #define FAILED_CLIENT_MS 60000

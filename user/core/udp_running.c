@@ -259,8 +259,11 @@ void running_end(struct ticket *ticket, const struct session_activity *activity,
     uint64_t until = hold_until(ticket, activity);
 
     ticket_disconnect(ticket, flow);
-    if (until > ticket_now(ticket))
-        hold_session(ticket, activity->sent_at, until);
-    else
+    if (until <= ticket_now(ticket)) {
         ticket_finish(ticket);
+        return;
+    }
+    ticket->closing = must_calloc(1, sizeof(*ticket->closing));
+    *ticket->closing = (struct closing){.hold_until = until, .active = activity->sent_at};
+    hold_begin(ticket);
 }

@@ -54,7 +54,7 @@ static int detach_everywhere(const struct instance *instance)
     return count < 0 ? count : 0;
 }
 
-static int unload(const struct instance *instance, bool force, bool leaving,
+int kernel_unload(const struct instance *instance, enum unload_mode mode,
                   struct unload_result *result)
 {
     struct conductor_state state = {};
@@ -67,10 +67,10 @@ static int unload(const struct instance *instance, bool force, bool leaving,
     result->guards = state.format == STATE_FORMAT && guard_pins_in_force(instance);
     if (result->guards)
         result->open = guard_pins_count_others(instance);
-    if (result->open && !force)
+    if (result->open && mode != UNLOAD_FORCE)
         return -EBUSY;
     result->held = pins_hold_slots(instance);
-    if (result->held && leaving)
+    if (result->held && mode == UNLOAD_AT_STOP)
         return 0;
 
     /* Filters in another network namespace are out of reach, and go when it does. */
@@ -84,17 +84,7 @@ static int unload(const struct instance *instance, bool force, bool leaving,
                 : 0;
     if (!error && !elsewhere)
         error = detach_everywhere(instance);
-    if (result->guards && leaving)
+    if (result->guards && mode == UNLOAD_AT_STOP)
         return error;
     return error || !result->found ? error : pins_remove(instance);
-}
-
-int kernel_unload(const struct instance *instance, bool force, struct unload_result *result)
-{
-    return unload(instance, force, false, result);
-}
-
-int kernel_leave(const struct instance *instance, struct unload_result *result)
-{
-    return unload(instance, false, true, result);
 }

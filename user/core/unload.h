@@ -10,8 +10,11 @@ struct unload_result {
     unsigned open; /* connections that were open, but for guarded ones, which are never cut */
 };
 
-/* Returns 0, -EBUSY when connections are open and `force` is not set, or another -errno. */
-int kernel_unload(const struct instance *instance, bool force, struct unload_result *result);
-/* The same without force, for a daemon that stops: guards and held slots stay, with what they need.
- */
-int kernel_leave(const struct instance *instance, struct unload_result *result);
+enum unload_mode {
+    UNLOAD_IF_IDLE, /* -EBUSY when connections are open */
+    UNLOAD_AT_STOP, /* the same, but guards and held slots stay, with what they need */
+    UNLOAD_FORCE,
+};
+
+int kernel_unload(const struct instance *instance, enum unload_mode mode,
+                  struct unload_result *result);

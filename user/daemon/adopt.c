@@ -33,7 +33,7 @@ static struct backend_key director_named(const struct config *config, const char
 
         for (size_t j = 0; strcmp(settings->name, service) == 0 && j < settings->director_count;
              j++)
-            if (backend_tag(settings->directors[j].name) == tag && !settings->directors[j].host)
+            if (hash_name(settings->directors[j].name) == tag && !settings->directors[j].host)
                 return (struct backend_key){.endpoint = settings->directors[j].endpoint};
     }
     return (struct backend_key){.tag = tag};

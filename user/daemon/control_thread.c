@@ -93,12 +93,12 @@ static void on_successor(evutil_socket_t fd, short, void *context)
 {
     struct control_thread *control = context;
     const struct timeval timeout = {HELLO_TIMEOUT_SECONDS, 0};
-    int socket = takeover_accept(fd);
+    int socket = accept4(fd, NULL, NULL, SOCK_CLOEXEC);
 
     if (socket >= 0 && event_base_once(control->base, socket, EV_READ, on_hello, control, &timeout))
         close(socket);
     /* Out of descriptors, the socket stays readable. */
-    if (socket < 0 && socket != -EAGAIN) {
+    if (socket < 0 && errno != EAGAIN) {
         event_del(control->events[WATCH_SUCCESSOR]);
         event_add(control->events[WATCH_ACCEPT_AGAIN], &(struct timeval){0, ACCEPT_PAUSE_US});
     }

@@ -155,7 +155,7 @@ static int start_clean(const struct instance *instance)
     if (pins_read_conductor(instance, &pinned) || pinned.format != STATE_FORMAT)
         return 0;
 
-    int error = kernel_unload(instance, true, &result);
+    int error = kernel_unload(instance, UNLOAD_FORCE, &result);
 
     if (result.open)
         log_line("reset %u connections, since AutoResume is no", result.open);

@@ -58,17 +58,6 @@ static bool drop(struct overrides *overrides, struct override_entry *entry)
     return true;
 }
 
-static void drop_all(struct overrides *overrides)
-{
-    struct override_entry *entry = overrides->changes;
-
-    HASH_CLEAR(hh, overrides->changes);
-    for (struct override_entry *next; entry; entry = next) {
-        next = entry->hh.next;
-        free_entry(entry);
-    }
-}
-
 static char *copy(const char *text)
 {
     return must_format("%s", text ?: "");
@@ -119,7 +108,7 @@ void overrides_init(struct overrides *overrides, const struct instance *instance
 
 void overrides_free(struct overrides *overrides)
 {
-    drop_all(overrides);
+    HASH_RELEASE(overrides->changes, free_entry);
     name_set_clear(&overrides->drained);
     free(overrides->path);
 }
@@ -354,5 +343,5 @@ void overrides_forget(struct overrides *overrides, const struct config *config, 
 {
     for (const struct override_entry *entry = overrides->changes; entry; entry = entry->hh.next)
         explain_loss(&entry->change, config, messages);
-    drop_all(overrides);
+    HASH_RELEASE(overrides->changes, free_entry);
 }

@@ -92,13 +92,6 @@ int takeover_listen(const struct instance *instance)
                                     listen(fd, BACKLOG));
 }
 
-int takeover_accept(int listener)
-{
-    int fd = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
-
-    return fd < 0 ? -errno : fd;
-}
-
 const char *takeover_check_hello(int socket)
 {
     struct hello own = own_hello();

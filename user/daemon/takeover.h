@@ -12,9 +12,8 @@
 
 #include "daemon/handover.h"
 
-/* The old daemon's side. Each returns a descriptor or -errno. */
+/* The old daemon's side. The first returns a descriptor or -errno. */
 int takeover_listen(const struct instance *instance);
-int takeover_accept(int listener);
 /* Reads HELLO from a readable socket. Returns NULL, or a static message. */
 const char *takeover_check_hello(int socket);
 /* Ends the process, or returns why the takeover failed. */

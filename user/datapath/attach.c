@@ -4,24 +4,16 @@
 #include <errno.h>
 #include <linux/pkt_sched.h>
 #include <linux/rtnetlink.h>
-#include <string.h>
-#include <uthash.h>
+
+#include "base/hash.h"
 
 /* Early, since a filter that gives a verdict hides the packet from those after it. */
 #define PRIORITY 83
 
-static uint32_t handle_of(const struct instance *instance)
-{
-    unsigned hash;
-
-    HASH_FNV(instance->name, strlen(instance->name), hash);
-    return hash ?: 1;
-}
-
 int forwarder_attach(const struct instance *instance, uint32_t ifindex, int program_fd)
 {
     LIBBPF_OPTS(bpf_tc_hook, hook, .ifindex = (int)ifindex, .attach_point = BPF_TC_INGRESS);
-    LIBBPF_OPTS(bpf_tc_opts, filter, .handle = handle_of(instance), .priority = PRIORITY,
+    LIBBPF_OPTS(bpf_tc_opts, filter, .handle = hash_name(instance->name), .priority = PRIORITY,
                 .prog_fd = program_fd, .flags = BPF_TC_F_REPLACE);
     int error = bpf_tc_hook_create(&hook);
 
@@ -50,7 +42,7 @@ static bool has_filters(struct mnl_socket *socket, uint32_t ifindex, uint32_t di
 void forwarder_detach(const struct instance *instance, struct mnl_socket *socket, uint32_t ifindex)
 {
     LIBBPF_OPTS(bpf_tc_hook, hook, .ifindex = (int)ifindex, .attach_point = BPF_TC_INGRESS);
-    LIBBPF_OPTS(bpf_tc_opts, filter, .handle = handle_of(instance), .priority = PRIORITY);
+    LIBBPF_OPTS(bpf_tc_opts, filter, .handle = hash_name(instance->name), .priority = PRIORITY);
 
     if (bpf_tc_detach(&hook, &filter) || has_filters(socket, ifindex, TC_H_MIN_INGRESS) ||
         has_filters(socket, ifindex, TC_H_MIN_EGRESS))

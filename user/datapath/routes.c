@@ -106,15 +106,6 @@ struct route topology_route_to(struct topology *topology, const struct tuple *to
                : route;
 }
 
-uint16_t topology_mss(struct topology *topology, const struct tuple *client,
-                      const struct tuple *back)
-{
-    uint16_t outward = topology_route(topology, &client->local, &client->remote).mss;
-    uint16_t inward = topology_route(topology, &back->local, &back->remote).mss;
-
-    return MIN(outward, inward);
-}
-
 uint16_t topology_arrival_hop(struct topology *topology, uint32_t ifindex)
 {
     const struct device *device = topology_device(topology, ifindex);

@@ -60,19 +60,6 @@ static void update_device(struct topology *topology, const struct link *link)
     }
 }
 
-static void forget_devices(struct topology *topology)
-{
-    struct device *device = topology->devices;
-
-    HASH_CLEAR(hh, topology->devices);
-    while (device) {
-        struct device *next = device->hh.next;
-
-        free(device);
-        device = next;
-    }
-}
-
 static int load_devices(struct topology *topology)
 {
     AUTO_FREE struct link *links = NULL;
@@ -80,7 +67,7 @@ static int load_devices(struct topology *topology)
 
     if (count < 0)
         return count;
-    forget_devices(topology);
+    HASH_RELEASE(topology->devices, free);
     for (int i = 0; i < count; i++)
         update_device(topology, &links[i]);
     return 0;
@@ -251,7 +238,7 @@ void topology_close(struct topology *topology)
     }
     netlink_close(topology->routing);
     netlink_close(topology->xfrm);
-    forget_devices(topology);
+    HASH_RELEASE(topology->devices, free);
     free(topology->addresses.at);
     free(topology->departed.at);
     free(topology->ipsec.at);

@@ -95,8 +95,5 @@ struct route topology_route(struct topology *topology, const struct address *fro
                             const struct address *to);
 /* To the remote end, for the tuple's protocol. */
 struct route topology_route_to(struct topology *topology, const struct tuple *to);
-/* The largest MSS that fits the routes to both ends of a flow, or 0 if one has none. */
-uint16_t topology_mss(struct topology *topology, const struct tuple *client,
-                      const struct tuple *back);
 /* The hop that hands a packet back to the device that it arrived on, or 0. */
 uint16_t topology_arrival_hop(struct topology *topology, uint32_t ifindex);
