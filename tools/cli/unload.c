@@ -50,7 +50,8 @@ int run_unload(const struct call *call)
     AUTO_FREE char *shares = instance_file(instance, "fleet");
     bool has_shares = access(shares, F_OK) == 0;
 
-    result = kernel_unload(instance, call->given[OPTION_FORCE], &unloaded);
+    result = kernel_unload(instance, call->given[OPTION_FORCE] ? UNLOAD_FORCE : UNLOAD_IF_IDLE,
+                           &unloaded);
     if (result == 0)
         instance_remove_files(instance);
     /* A lock file of root's would keep out a daemon that runs as another user. */

@@ -12,14 +12,6 @@
 /* Longer than the half second in which Linux answers only one probe. */
 #define PROBE_PAUSE_MS 600
 
-static void note_answer(const struct ticket *ticket)
-{
-    struct backend *backend = ticket_target(ticket);
-
-    backend->path.answered_at = ticket_now(ticket);
-    health_connect_succeeded(backend);
-}
-
 static void count_served(struct ticket *ticket)
 {
     struct backend *backend = ticket_target(ticket);
@@ -96,13 +88,13 @@ bool flow_watch_review(struct ticket *ticket, struct flow *flow)
         return false;
     }
     if (flow->state == FLOW_OPEN && !ticket_is(ticket, IS_ESTABLISHED)) {
-        note_answer(ticket);
+        health_note_answer(ticket_target(ticket));
         count_served(ticket);
         ticket_step(ticket, EVENT_ESTABLISHED, now + ticket->service->config->probe_after);
         ticket_end_handshake(ticket);
         idle_retime(ticket);
     } else if (flow->state == FLOW_ANSWERED && ticket->phase == PHASE_CONNECTING) {
-        note_answer(ticket);
+        health_note_answer(ticket_target(ticket));
         ticket->handshake->since = now - flow_time_since(flow->client.heard, now);
         ticket_step(ticket, EVENT_ANSWERED, now + HANDSHAKE_PROMPT_MS);
         flood_watch(ticket);
@@ -147,7 +139,7 @@ void flow_watch_on_end(struct ticket *ticket, const struct flow *flow)
 
     /* The end of an old connection says nothing of whether new ones are taken. */
     if (ticket->phase == PHASE_CONNECTING)
-        note_answer(ticket);
+        health_note_answer(ticket_target(ticket));
     if (opened)
         count_served(ticket);
     if (flow)

@@ -176,6 +176,12 @@ void health_connect_succeeded(struct backend *backend)
     capacity_publish(backend);
 }
 
+void health_note_answer(struct backend *backend)
+{
+    backend->path.answered_at = backend->service->loop->now;
+    health_connect_succeeded(backend);
+}
+
 void health_look_for_hang(struct backend *backend)
 {
     const struct sweep *sweep = backend->service->all->sweep;

@@ -59,6 +59,8 @@ void health_handshake_checked(struct backend *backend, const char *fault);
 
 void health_connect_failed(struct backend *backend, const char *cause);
 void health_connect_succeeded(struct backend *backend);
+/* The same for a flow or a session, which also shows that the path is open. */
+void health_note_answer(struct backend *backend);
 
 /*
  * For a backend too full to be checked, and is judged by its connections. Each call judges what

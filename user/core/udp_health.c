@@ -12,12 +12,6 @@ static void blame(struct backend *backend, const char *cause)
     health_connect_failed(backend, cause);
 }
 
-static void credit(struct backend *backend)
-{
-    backend->path.answered_at = backend->service->loop->now;
-    health_connect_succeeded(backend);
-}
-
 void udp_health_silent(struct backend *backend)
 {
     blame(backend, "did not answer within SessionTimeout");
@@ -40,7 +34,7 @@ void udp_health_note_activity(struct ticket *ticket, const struct session_activi
 {
     note_heard(ticket, activity->heard_at);
     if (activity->heard_at && !ticket->answer_noted)
-        credit(ticket_target(ticket));
+        health_note_answer(ticket_target(ticket));
     ticket->answer_noted = activity->heard_at;
 }
 
@@ -58,7 +52,7 @@ void udp_health_on_end(const struct ticket *ticket, const struct session_activit
         udp_health_silent(backend);
     else if (ticket->ending == ENDING_FINISHED ||
              (expired && !activity->owed && activity->started >= backend->sched.backoff_until))
-        credit(backend);
+        health_note_answer(backend);
 }
 
 /* Where no backend ever answers, a trial that draws no ICMP error is the only good sign. */
@@ -68,7 +62,7 @@ void udp_health_on_one_way(const struct ticket *ticket, const struct session_act
 
     if (backend->sched.failing && !ticket->service->udp_heard_at &&
         activity->started + SCHED_BACKOFF_MS >= backend->sched.backoff_until)
-        credit(backend);
+        health_note_answer(backend);
 }
 
 static uint64_t key_of(const struct ticket *ticket)

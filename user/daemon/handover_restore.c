@@ -3,7 +3,6 @@
 #include "core/backend_set.h"
 #include "core/capacity.h"
 #include "core/udp_relayed.h"
-#include "daemon/records.h"
 #include "relay/handover.h"
 
 static struct backend *restore_backend(struct service *service, struct handover *stream)

@@ -2,7 +2,6 @@
 
 #include "core/capacity.h"
 #include "core/half_closed.h"
-#include "daemon/records.h"
 #include "health/monitor.h"
 #include "relay/handover.h"
 

@@ -9,7 +9,6 @@
 #include "base/memory.h"
 #include "base/pins.h"
 #include "base/systemd.h"
-#include "daemon/records.h"
 
 /* New connections wait this long at worst for a successor that hangs. */
 #define TIMEOUT_MS 3000
