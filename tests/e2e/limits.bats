@@ -17,6 +17,8 @@ burst_of_200() {
     use_lane "$@"
     server_start a 8000
     service_start 'MaxConnection 60' 'MultiMax 30'
+    # SYNs that wait for ARP are overtaken by later ones, so the gateway is resolved first.
+    clients_refused early 1 "$GATEWAY:81"
     clients_start c 200 "$GATEWAY:80"
 
     local waiting=connected

@@ -13,6 +13,8 @@ setup() {
 
 @test "the server records each connection, its order, its source and its end" {
     use_family 6
+    # SYNs that wait for neighbour discovery are overtaken by later ones.
+    clients_refused early 1 "$BACKEND:8001"
     clients_served c 4 "$BACKEND:8000" --threads 1
     clients_answer c 4
     server_has a open=4 peak=4 accepted=4
