@@ -221,8 +221,7 @@ void admission_connect_failed(struct ticket *ticket, int error)
         if (!connects->busy_since)
             connects->busy_since = ticket_now(ticket);
         retry_unaccepted(ticket, connects->busy_since);
-    } else if (error_is_local_shortage(error) &&
-               (error != -EADDRNOTAVAIL || !path_lacks_route(backend))) {
+    } else if (error_is_local_shortage(error, path_lacks_route(backend))) {
         health_back_off_after_shortage(backend, error);
         retry_without_blame(ticket);
     } else {

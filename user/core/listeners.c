@@ -244,8 +244,10 @@ bool listeners_bind(struct listeners *listeners, const struct config *config,
         if (!update->fault && budget->microseconds <= 0)
             return false;
     }
+    if (!update->fault)
+        return true;
     HASH_ITER(hh, listeners->by_endpoint, listener, next) {
-        if (update->fault && !listener->socket.listening)
+        if (!listener->socket.listening)
             drop(listener);
     }
     return true;

@@ -3,7 +3,6 @@
 #include "core/backend.h"
 #include "core/service.h"
 #include "datapath/datapath.h"
-#include "datapath/inject.h"
 
 /* nftables announces its changes, and legacy iptables does not. */
 #define NAT_RECHECK_MS 30000

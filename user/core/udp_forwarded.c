@@ -6,7 +6,6 @@
 #include "core/kernel_lane.h"
 #include "core/udp_running.h"
 #include "datapath/datapath.h"
-#include "datapath/inject.h"
 
 /* A datagram that the firewall or a full socket has dropped would be waited for forever. */
 #define QUIET_TRIES_MAX 20

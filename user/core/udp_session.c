@@ -11,7 +11,6 @@
 #include "core/udp_health.h"
 #include "core/udp_relayed.h"
 #include "datapath/datapath.h"
-#include "datapath/inject.h"
 
 /* As Linux limits its own: a thousand a second, in bursts of fifty. */
 #define REFUSAL_BURST_MS 50

@@ -2,10 +2,10 @@
 
 #include <bpf/bpf.h>
 #include <errno.h>
-#include <sys/param.h>
 
 #include "base/log.h"
 #include "base/pins.h"
+#include "config/array.h"
 #include "core/backend_set.h"
 #include "core/closing.h"
 #include "core/flow_watch.h"
@@ -139,11 +139,8 @@ static bool adopt_reset(const struct adoption *adoption, const struct tuple *cli
 static void collect_slot(void *context, const void *key, const void *slot)
 {
     struct adoption *adoption = context;
-    size_t count = adoption->slot_count++;
 
-    if (powerof2(count))
-        adoption->slots = must_resize(adoption->slots, count * 2 + 1, sizeof(*adoption->slots));
-    adoption->slots[count] =
+    APPEND(adoption->slots, adoption->slot_count) =
         (struct pinned_slot){*(const struct closing_key *)key, *(const struct closing_slot *)slot};
 }
 
@@ -153,7 +150,8 @@ static void adopt_slot(struct conductor *conductor, const struct pinned_slot *pi
     struct service *service = conductor->services.by_index[slot->service % SERVICES_MAX];
 
     if (!service) {
-        bpf_map_delete_elem(conductor->datapath.programs.map.closing, &pinned->key);
+        closing_slot_delete((struct flow_id){&conductor->datapath.programs, &pinned->key.client,
+                                             pinned->key.generation, 0});
         return;
     }
 

@@ -80,12 +80,10 @@ static void fail(struct monitor *monitor, int error)
 {
     /* These two come from a backend that took the connection and has ended it already. */
     bool connected = monitor->stage == MONITOR_READING || error == -ECONNRESET || error == -EPIPE;
-    bool no_route = error == -EADDRNOTAVAIL && monitor->target.lacks_route;
+    bool shortage = error_is_local_shortage(error, monitor->target.lacks_route);
     enum monitor_outcome outcome = connected ? MONITOR_UNANSWERED : MONITOR_REFUSED;
 
-    monitor_conclude(monitor,
-                     error_is_local_shortage(error) && !no_route ? MONITOR_SKIPPED : outcome,
-                     strerror(-error));
+    monitor_conclude(monitor, shortage ? MONITOR_SKIPPED : outcome, strerror(-error));
 }
 
 /* The backend counts the connection until it has closed its end, and logs a reset as an error. */

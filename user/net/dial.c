@@ -136,18 +136,19 @@ int dial_udp(const struct destination *destination)
     return fd < 0 ? -errno : start_connect(fd, destination);
 }
 
-bool error_is_local_shortage(int error)
+bool error_is_local_shortage(int error, bool lacks_route)
 {
     switch (-error) {
     case EMFILE:
     case ENFILE:
     case ENOMEM:
-    case ENOBUFS:       /* socket memory, or the neighbour table */
-    case ENOSPC:        /* epoll watches */
-    case EADDRNOTAVAIL: /* TCP ports, or the source address itself */
-    case EADDRINUSE:    /* ports, from bind() */
-    case EAGAIN:        /* UDP ports, or the send buffer */
+    case ENOBUFS:    /* socket memory, or the neighbour table */
+    case ENOSPC:     /* epoll watches */
+    case EADDRINUSE: /* ports, from bind() */
+    case EAGAIN:     /* UDP ports, or the send buffer */
         return true;
+    case EADDRNOTAVAIL: /* TCP ports, or the source address itself */
+        return !lacks_route;
     default:
         return false;
     }

@@ -36,6 +36,7 @@ int dial_udp(const struct destination *destination);
 /*
  * Whether a -errno from making, connecting or using a socket is this host's own shortage, and says
  * nothing of the other end. Any other means that the backend refused or cannot be reached, except
- * -EBUSY: a Unix socket is listening, and its accept queue is full.
+ * -EBUSY: a Unix socket is listening, and its accept queue is full. `lacks_route`: the host has no
+ * address of the other end's family, which is no passing shortage.
  */
-bool error_is_local_shortage(int error);
+bool error_is_local_shortage(int error, bool lacks_route);
